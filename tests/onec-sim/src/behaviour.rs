@@ -1,0 +1,71 @@
+//! Settings: how the simulator listens, and which of 1C's known variations it shows.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+/// The guid of the first plan's reader node, unless [`Options::node`] gives another.
+pub const DEFAULT_NODE: &str = "a9bc23c5-3689-11f1-926c-0800270bc6cb";
+
+/// What is fixed at start.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where to listen. Default: a free port of 127.0.0.1.
+    pub listen: SocketAddr,
+    /// Serve HTTPS, with a certificate from a newly made authority.
+    pub tls: bool,
+    /// The guid of the first plan's reader node.
+    pub node: String,
+    /// The behaviour to start with.
+    pub behaviour: Behaviour,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        Self { listen, tls: false, node: DEFAULT_NODE.into(), behaviour: Behaviour::default() }
+    }
+}
+
+/// Switches that [`Simulator::tune`](crate::Simulator::tune) can flip at any time.
+#[derive(Clone, Debug)]
+pub struct Behaviour {
+    /// The user and password to demand. Default: anyone is let in.
+    pub credentials: Option<(String, String)>,
+    /// A physical deletion arrives as `at:deleted-entry`; otherwise it never arrives. Default: on.
+    pub deletions_arrive: bool,
+    /// Packages carry independent information registers. Default: on.
+    pub independent_registers_arrive: bool,
+    /// A new message number also brings what earlier, unacknowledged ones held. Default: on.
+    pub resend_unacknowledged: bool,
+    /// `Recorder_Type` follows `RecordSet` in an entry. Default: on.
+    pub recorder_type_last: bool,
+    /// Nodes have a `ThisNode` property. Default: off.
+    pub this_node: bool,
+    /// The JSON node list starts with a byte order mark. Default: off.
+    pub json_bom: bool,
+    /// IIS stands in front: 411 for a POST without a length, 404 for a query over 2048 bytes and 400 for
+    /// a path segment over 260 characters. Otherwise a request line over 8190 bytes gets Apache's 414.
+    /// Default: off.
+    pub iis: bool,
+    /// The web server replaces the body of 1C's 404 with its own HTML. Default: off.
+    pub html_404: bool,
+    /// How long every request takes at least. Default: no time.
+    pub latency: Duration,
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self {
+            credentials: None,
+            deletions_arrive: true,
+            independent_registers_arrive: true,
+            resend_unacknowledged: true,
+            recorder_type_last: true,
+            this_node: false,
+            json_bom: false,
+            iis: false,
+            html_404: false,
+            latency: Duration::ZERO,
+        }
+    }
+}

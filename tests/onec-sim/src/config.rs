@@ -1,0 +1,98 @@
+//! A 1C configuration: objects and exchange plans.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use crate::field::{Form, Property};
+use crate::object::Object;
+use crate::record::{Record, guid_of_name};
+
+/// An exchange plan. It starts with the base's own node and one node for a reader.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) name: String,
+    content: Option<Vec<String>>,
+}
+
+impl Plan {
+    /// A plan that registers every object. `name` is the short one, without `ExchangePlan_`.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), content: None }
+    }
+
+    /// Registers changes of `objects` alone.
+    pub fn only(mut self, objects: &[&str]) -> Self {
+        self.content = Some(objects.iter().map(|&name| name.into()).collect());
+        self
+    }
+
+    pub(crate) fn includes(&self, object: &str) -> bool {
+        self.content.as_ref().is_none_or(|content| content.iter().any(|name| name == object))
+    }
+}
+
+/// What a base is made of. [`Simulator::reconfigure`](crate::Simulator::reconfigure) changes it later.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub(crate) objects: BTreeMap<String, Object>,
+    pub(crate) plans: Vec<Plan>,
+}
+
+impl Config {
+    /// No objects and no plans.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an object, or replaces the one of that name.
+    pub fn object(mut self, object: Object) -> Self {
+        self.objects.insert(object.name.clone(), object);
+        self
+    }
+
+    /// Adds a plan, or replaces the one of that name.
+    pub fn plan(mut self, plan: Plan) -> Self {
+        match self.plans.iter_mut().find(|known| known.name == plan.name) {
+            Some(known) => *known = plan,
+            None => self.plans.push(plan),
+        }
+        self
+    }
+
+    /// Changes one object.
+    pub fn alter(self, name: &str, change: impl FnOnce(Object) -> Object) -> Self {
+        let changed = change(self.expect(name).clone());
+        self.object(changed)
+    }
+
+    /// Removes an object.
+    pub fn without(mut self, name: &str) -> Self {
+        self.expect(name);
+        self.objects.remove(name);
+        self
+    }
+
+    pub(crate) fn expect(&self, name: &str) -> &Object {
+        self.objects.get(name).unwrap_or_else(|| panic!("the configuration has no object {name}"))
+    }
+
+    pub(crate) fn published(&self, name: &str) -> Option<&Object> {
+        self.objects.get(name).filter(|object| object.published)
+    }
+
+    /// The text sent for a property, or `None` for a null.
+    pub(crate) fn wire_value<'a>(&self, record: &'a Record, property: &Property) -> Option<Cow<'a, str>> {
+        let value = record.value(property)?;
+        Some(if property.form == Form::CompositeType { self.wire_type(value) } else { value.into() })
+    }
+
+    /// 1C does not give away the name of an unpublished type.
+    pub(crate) fn wire_type<'a>(&self, stored: &'a str) -> Cow<'a, str> {
+        match stored.strip_prefix("StandardODATA.").and_then(|name| self.objects.get(name)) {
+            Some(object) if !object.published => {
+                format!("UnavailableEntities.UnavailableEntity_{}", guid_of_name(&object.name)).into()
+            }
+            _ => stored.into(),
+        }
+    }
+}

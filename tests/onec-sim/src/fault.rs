@@ -1,0 +1,119 @@
+//! Ways to break a request.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::reply::ErrorBody;
+use crate::request::RequestKind;
+
+/// What happens to a request in place of its normal course.
+#[derive(Clone)]
+pub enum Fault {
+    /// Nothing. In a queue it lets one request through, so that the next fault hits a later one.
+    Pass,
+    /// An error with this status, shape and message. The request has no effect.
+    Error(u16, ErrorBody, String),
+    /// This status and body. The request has no effect.
+    Raw(u16, Vec<u8>),
+    /// The request takes effect, and the function changes the body of its reply.
+    Rewrite(Arc<dyn Fn(String) -> Vec<u8> + Send + Sync>),
+    /// The request takes effect, and half of its reply is sent.
+    CutOff {
+        /// Announce the full length and drop the connection. Otherwise the transfer ends cleanly, and
+        /// only the unfinished document tells.
+        content_length: bool,
+    },
+    /// The connection is reset, and the request has no effect.
+    ResetBefore,
+    /// The request takes effect, and the connection is reset with no reply.
+    ResetAfter,
+    /// The request waits at the gate, then takes effect, even if its client has left.
+    HoldBefore(Gate),
+    /// The request takes effect, and its reply waits at the gate.
+    HoldAfter(Gate),
+    /// The request takes effect, and the second half of its reply waits at the gate.
+    HoldMidBody(Gate),
+}
+
+impl Fault {
+    /// A generic OData error with this status.
+    pub fn status(status: u16) -> Self {
+        Self::error(status, ErrorBody::ODataXml(-1), "Запрос не выполнен")
+    }
+
+    /// See [`Fault::Error`].
+    pub fn error(status: u16, body: ErrorBody, message: &str) -> Self {
+        Self::Error(status, body, message.into())
+    }
+
+    /// Status 200 with this body. The request has no effect.
+    pub fn body(body: impl Into<Vec<u8>>) -> Self {
+        Self::Raw(200, body.into())
+    }
+
+    /// See [`Fault::Rewrite`].
+    pub fn rewrite<B: Into<Vec<u8>>>(change: impl Fn(String) -> B + Send + Sync + 'static) -> Self {
+        Self::Rewrite(Arc::new(move |body| change(body).into()))
+    }
+}
+
+#[derive(Default)]
+struct Passage {
+    reached: bool,
+    released: bool,
+    finished: bool,
+}
+
+/// Holds requests until the test lets them go. Once released, it stays open.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<watch::Sender<Passage>>);
+
+impl Gate {
+    /// A closed gate.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Waits until a request has come to the gate.
+    pub async fn reached(&self) {
+        self.wait(|passage| passage.reached).await;
+    }
+
+    /// Opens the gate.
+    pub fn release(&self) {
+        self.0.send_modify(|passage| passage.released = true);
+    }
+
+    /// Waits until a request has gone through the gate and taken effect.
+    pub async fn finished(&self) {
+        self.wait(|passage| passage.finished).await;
+    }
+
+    pub(crate) async fn hold(&self) {
+        self.0.send_modify(|passage| passage.reached = true);
+        self.wait(|passage| passage.released).await;
+    }
+
+    pub(crate) fn finish(&self) {
+        self.0.send_modify(|passage| passage.finished = true);
+    }
+
+    async fn wait(&self, condition: impl FnMut(&Passage) -> bool) {
+        self.0.subscribe().wait_for(condition).await.expect("the gate owns its sender");
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub queued: HashMap<RequestKind, VecDeque<Fault>>,
+    pub standing: HashMap<RequestKind, Fault>,
+}
+
+impl Faults {
+    pub fn take(&mut self, kind: RequestKind) -> Fault {
+        let queued = self.queued.get_mut(&kind).and_then(VecDeque::pop_front);
+        queued.or_else(|| self.standing.get(&kind).cloned()).unwrap_or(Fault::Pass)
+    }
+}

@@ -1,0 +1,14 @@
+//! Ready configurations, and data for them.
+
+mod company;
+mod every_class;
+mod trade;
+
+pub use company::Company;
+pub use every_class::{every_class, every_class_samples};
+pub use trade::{
+    COUNTERPARTIES, ORDER, ORDERED, OrderLine, PRODUCTS, order, order_movements, product, trade,
+};
+
+/// The exchange plan of every preset.
+pub const PLAN: &str = "ДляODATA";

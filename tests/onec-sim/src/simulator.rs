@@ -1,0 +1,243 @@
+//! The handle through which a test drives the simulator.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::net::TcpSocket;
+
+use crate::base::Base;
+use crate::behaviour::{Behaviour, Options};
+use crate::config::{Config, Plan};
+use crate::exchange::NodeState;
+use crate::fault::{Fault, Faults};
+use crate::node::Node;
+use crate::object::Object;
+use crate::record::Record;
+use crate::replay::Recordings;
+use crate::request::{LoggedRequest, ROOT_PATH, RequestKind};
+use crate::server::{Server, bind};
+use crate::snapshot::Snapshot;
+use crate::state::{Lock, Shared};
+use crate::tls::Tls;
+
+/// A running 1C. Clones are cheap and drive the same one; it stops when the last is dropped.
+#[derive(Clone)]
+pub struct Simulator {
+    shared: Arc<Shared>,
+    endpoint: Arc<Endpoint>,
+}
+
+struct Endpoint {
+    address: SocketAddr,
+    tls: Option<Tls>,
+    server: Lock<Option<Server>>,
+    /// Bound but not listening: it refuses connections, yet the port is not handed out to others.
+    reserved: Lock<Option<TcpSocket>>,
+}
+
+/// Starting and stopping.
+impl Simulator {
+    /// Serves an empty base of this configuration on a free port of 127.0.0.1.
+    pub async fn start(config: Config) -> Self {
+        Self::start_with(config, Options::default()).await.expect("a loopback port is free")
+    }
+
+    /// Serves an empty base of this configuration.
+    pub async fn start_with(config: Config, options: Options) -> io::Result<Self> {
+        Self::launch(config, None, options)
+    }
+
+    /// Serves `metadata.xml` of `folder`, and `package-N-*.xml` as the reply to message N.
+    pub async fn replay(folder: impl AsRef<Path>, options: Options) -> io::Result<Self> {
+        let recordings = Recordings::open(folder.as_ref())?;
+        Self::launch(Config::new().plan(Plan::new(&recordings.plan)), Some(recordings), options)
+    }
+
+    fn launch(config: Config, recordings: Option<Recordings>, options: Options) -> io::Result<Self> {
+        let socket = bind(options.listen)?;
+        let address = socket.local_addr()?;
+        let tls = options.tls.then(|| Tls::generate(address.ip())).transpose().map_err(io::Error::other)?;
+        let shared = Shared {
+            root: format!("{}://{address}{ROOT_PATH}", if options.tls { "https" } else { "http" }),
+            base: Lock::new(Base::new(config, &options.node)),
+            traffic: Lock::default(),
+            behaviour: Lock::new(options.behaviour),
+            recordings: recordings.map(Lock::new),
+        };
+        let endpoint = Endpoint { address, tls, server: Lock::default(), reserved: Lock::new(Some(socket)) };
+        let simulator = Self { shared: Arc::new(shared), endpoint: Arc::new(endpoint) };
+        simulator.listen()?;
+        Ok(simulator)
+    }
+
+    fn listen(&self) -> io::Result<()> {
+        if let Some(socket) = self.endpoint.reserved.lock().take() {
+            let tls = self.endpoint.tls.as_ref().map(|tls| tls.acceptor.clone());
+            *self.endpoint.server.lock() = Some(Server::start(socket, tls, self.shared.clone())?);
+        }
+        Ok(())
+    }
+
+    /// Closes every connection and refuses new ones. The data stays.
+    pub async fn stop(&self) {
+        let server = self.endpoint.server.lock().take();
+        if let Some(server) = server {
+            server.stop().await;
+            *self.endpoint.reserved.lock() =
+                Some(bind(self.endpoint.address).expect("the port was just freed"));
+        }
+    }
+
+    /// Listens again on the same port.
+    pub async fn resume(&self) {
+        self.listen().expect("the port was kept");
+    }
+
+    /// The OData root, without a trailing slash.
+    pub fn url(&self) -> &str {
+        &self.shared.root
+    }
+
+    /// The certificate of the authority to trust, when serving HTTPS.
+    pub fn ca_pem(&self) -> Option<&str> {
+        self.endpoint.tls.as_ref().map(|tls| tls.ca_pem.as_str())
+    }
+}
+
+/// Configuration and behaviour.
+impl Simulator {
+    /// Changes the configuration. Data stays, and no change is registered.
+    pub fn reconfigure(&self, change: impl FnOnce(Config) -> Config) {
+        let mut base = self.shared.base.lock();
+        let config = change(base.config.clone());
+        base.reconfigure(config);
+    }
+
+    /// Changes one object of the configuration.
+    pub fn alter(&self, object: &str, change: impl FnOnce(Object) -> Object) {
+        self.reconfigure(|config| config.alter(object, change));
+    }
+
+    /// Flips switches of the behaviour.
+    pub fn tune(&self, change: impl FnOnce(&mut Behaviour)) {
+        change(&mut self.shared.behaviour.lock());
+    }
+
+    /// In a replay, answers messages above `last` with an empty feed. At first all are released.
+    pub fn release_packages(&self, last: u64) {
+        self.shared.recordings.as_ref().expect("only a replay has recorded packages").lock().released = last;
+    }
+}
+
+/// Data. An `identity` is any record that holds the entry's key.
+impl Simulator {
+    /// Stores an entry whole, with a new `DataVersion`, and registers the change.
+    pub fn write(&self, object: &str, record: Record) {
+        self.shared.base.lock().write(object, record, true);
+    }
+
+    /// Stores several entries in one transaction: no request sees only some of them.
+    pub fn write_all<'a>(&self, entries: impl IntoIterator<Item = (&'a str, Record)>) {
+        let entries: Vec<_> = entries.into_iter().collect();
+        let mut base = self.shared.base.lock();
+        entries.into_iter().for_each(|(object, record)| base.write(object, record, true));
+    }
+
+    /// Stores an entry that no package will bring, like one older than the node.
+    pub fn write_unregistered(&self, object: &str, record: Record) {
+        self.shared.base.lock().write(object, record, false);
+    }
+
+    /// The stored entry, if there is one.
+    pub fn read(&self, object: &str, identity: &Record) -> Option<Record> {
+        let base = self.shared.base.lock();
+        let table = base.table(object);
+        table.entries.get(&table.layout.key_of(identity)).map(|record| Record::clone(record))
+    }
+
+    /// Rewrites the entry with this `Ref_Key`. A `change` that changes nothing makes an idle write.
+    pub fn edit(&self, object: &str, guid: &str, change: impl FnOnce(Record) -> Record) {
+        let record =
+            self.read(object, &Record::object(guid)).unwrap_or_else(|| panic!("{object} has no {guid}"));
+        self.write(object, change(record));
+    }
+
+    /// Deletes an entry physically, and registers that. A record set is emptied.
+    pub fn delete(&self, object: &str, identity: &Record) {
+        self.shared.base.lock().delete(object, identity, true);
+    }
+
+    /// Deletes an entry without telling any node.
+    pub fn delete_unregistered(&self, object: &str, identity: &Record) {
+        self.shared.base.lock().delete(object, identity, false);
+    }
+
+    /// All current data.
+    pub fn snapshot(&self) -> Snapshot {
+        self.shared.base.lock().snapshot()
+    }
+}
+
+/// Nodes.
+impl Simulator {
+    /// The reader node of the first plan.
+    pub fn node(&self) -> Node {
+        self.find_node(|node| !node.own)
+    }
+
+    /// The first reader node of `plan`.
+    pub fn node_of(&self, plan: &str) -> Node {
+        self.find_node(|node| !node.own && node.plan == plan)
+    }
+
+    /// The node of `plan` that stands for the base itself, and cannot be read.
+    pub fn own_node(&self, plan: &str) -> Node {
+        self.find_node(|node| node.own && node.plan == plan)
+    }
+
+    /// Adds a reader node, on which later changes are registered.
+    pub fn add_node(&self, plan: &str, code: &str) -> Node {
+        let plan = self.own_node(plan).plan();
+        Node { shared: self.shared.clone(), index: self.shared.base.lock().add_node(&plan, code, false) }
+    }
+
+    fn find_node(&self, wanted: impl Fn(&NodeState) -> bool) -> Node {
+        let index = self.shared.base.lock().nodes.iter().position(wanted);
+        Node { shared: self.shared.clone(), index: index.expect("the configuration has such a plan") }
+    }
+}
+
+/// Faults and traffic.
+impl Simulator {
+    /// Queues a fault for one request of this kind.
+    pub fn fail_once(&self, kind: RequestKind, fault: Fault) {
+        self.shared.traffic.lock().faults.queued.entry(kind).or_default().push_back(fault);
+    }
+
+    /// Sets the fault for every request of this kind that finds the queue empty.
+    pub fn fail_always(&self, kind: RequestKind, fault: Fault) {
+        self.shared.traffic.lock().faults.standing.insert(kind, fault);
+    }
+
+    /// Removes all faults, queued and standing.
+    pub fn clear_faults(&self) {
+        self.shared.traffic.lock().faults = Faults::default();
+    }
+
+    /// The requests so far, oldest first; at most the last 100,000.
+    pub fn requests(&self) -> Vec<LoggedRequest> {
+        self.shared.traffic.lock().log.iter().cloned().collect()
+    }
+
+    /// The requests of one kind.
+    pub fn requests_of(&self, kind: RequestKind) -> Vec<LoggedRequest> {
+        self.shared.traffic.lock().log.iter().filter(|request| request.kind == kind).cloned().collect()
+    }
+
+    /// Empties the log of requests.
+    pub fn clear_requests(&self) {
+        self.shared.traffic.lock().log.clear();
+    }
+}
