@@ -1,0 +1,70 @@
+//! What the end-to-end tests share: a database for each test, the real program, and waiting.
+
+mod database;
+mod program;
+mod relay;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use database::TestDatabase;
+pub use program::{Finished, Pritok, Running};
+pub use relay::Relay;
+
+/// Only a failing test waits this long.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives a value; what it says meanwhile explains a failure.
+pub async fn eventually<T>(mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(state) => assert!(start.elapsed() < DEADLINE, "gave up waiting: {state}"),
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// Polls until the condition holds.
+pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(async || if holds() { Ok(()) } else { Err(what.to_owned()) }).await;
+}
+
+/// Reports a test that cannot run here. Where skips are not allowed, it fails.
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("PRITOK_TEST_NO_SKIPS").is_none(), "this test may not be skipped: {reason}");
+    // Past the test runner's capture, which hides what passing tests print.
+    let _ = writeln!(
+        std::io::stderr(),
+        "SKIPPED {}: {reason}",
+        std::thread::current().name().unwrap_or_default()
+    );
+}
+
+pub fn project_root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// The recordings of a real 1C, which are not part of the project. `None` after reporting a skip.
+pub fn recordings() -> Option<PathBuf> {
+    let folder = project_root().join("../shared/recordings/trade-8.5");
+    if !folder.is_dir() {
+        skip("the recordings of a real 1C are not in ../shared");
+    }
+    folder.is_dir().then_some(folder)
+}
+
+/// `target/debug` or its like, found from the running test.
+fn profile_dir() -> PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").to_owned()
+}
+
+/// A plugin that `scripts/build-plugins` made.
+pub fn built_plugin(name: &str) -> PathBuf {
+    let path = profile_dir().with_file_name("plugins").join(format!("{name}.wasm"));
+    assert!(path.is_file(), "{} is missing: run the tests through scripts/test", path.display());
+    path
+}

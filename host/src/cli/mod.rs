@@ -1,0 +1,137 @@
+//! The command line: arguments, logging, signals and exit codes.
+
+mod logging;
+mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Environment, Mode, Settings, keys};
+use crate::daemon::{self, Part, RunOptions};
+use crate::error::{Error, ErrorKind, Result};
+use crate::retry;
+
+/// Keeps a PostgreSQL warehouse in step with 1C:Enterprise and runs WebAssembly handlers over what changed.
+#[derive(Parser)]
+#[command(name = "pritok", version)]
+struct Cli {
+    /// Folder with pritok.toml and plugins/ [default: /config] [env: PRITOK_CONFIG_DIR]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Settings")]
+    config_dir: Option<PathBuf>,
+    #[command(flatten)]
+    run: RunArgs,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Replicate and run handlers (the default)
+    Run(RunArgs),
+}
+
+#[derive(Args, Default)]
+struct RunArgs {
+    /// One cycle of each source, then the handlers that are due
+    #[arg(long)]
+    once: bool,
+    /// Store packages but leave them in 1C's queue
+    #[arg(long)]
+    no_ack: bool,
+    /// Run only these parts
+    #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+    only: Vec<Part>,
+}
+
+impl RunArgs {
+    /// Joins the flags given before and after `run`.
+    fn options(self, other: Self, settings: &Settings) -> RunOptions {
+        RunOptions {
+            mode: if self.once || other.once { Mode::Once } else { settings.mode },
+            acknowledge: !(self.no_ack || other.no_ack),
+            only: [self.only, other.only].concat(),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let matches = Cli::command().args(setting_flags()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match execute(cli, &matches) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&retry::explain(&error));
+            ExitCode::from(if error.kind() == ErrorKind::Settings { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
+    let settings = load_settings(cli.config_dir, matches)?;
+    logging::start(settings.log_level);
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let outcome = runtime.block_on(async {
+        match cli.command.unwrap_or(Command::Run(RunArgs::default())) {
+            Command::Run(run) => {
+                daemon::run(&settings, &run.options(cli.run, &settings), &stop_on_signal()?).await
+            }
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn setting_flags() -> impl Iterator<Item = Arg> {
+    keys::all().filter_map(|key| {
+        let flag = Arg::new(key.name).long(key.flag()?).value_name("VALUE").global(true);
+        Some(flag.help_heading("Settings").help(format!("{} [env: {}]", key.help, key.variable)))
+    })
+}
+
+fn load_settings(config_dir: Option<PathBuf>, matches: &ArgMatches) -> Result<Settings> {
+    let environment: Environment = std::env::vars_os()
+        .map(|(name, value)| {
+            // An env file saved on Windows puts its byte order mark before the first name.
+            let name = name.to_string_lossy().trim_start_matches('\u{feff}').to_owned();
+            (name, value.to_string_lossy().into_owned())
+        })
+        .collect();
+    let from_environment =
+        environment.get("PRITOK_CONFIG_DIR").map(|dir| dir.trim()).filter(|dir| !dir.is_empty());
+    let config_dir = config_dir.unwrap_or_else(|| from_environment.unwrap_or("/config").into());
+    let flags: Vec<_> = keys::all()
+        .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
+        .collect();
+    Settings::load(&config_dir, &environment, &flags)
+}
+
+/// The first SIGTERM or SIGINT lets each job finish its step; a second one ends the process.
+fn stop_on_signal() -> Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
+    let stop = CancellationToken::new();
+    let trigger = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if trigger.is_cancelled() {
+                tracing::warn!("stopping at once; unfinished work is rolled back");
+                std::process::exit(1);
+            }
+            tracing::info!("stopping after the current step");
+            trigger.cancel();
+        }
+    });
+    Ok(stop)
+}
+
+fn cannot_start(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Refused, format!("cannot start: {cause}"))
+}

@@ -1,0 +1,89 @@
+//! The settings of one 1C base and of its exchange node.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use url::Url;
+
+use super::section::{Section, missing};
+use super::values;
+use crate::database::DatabaseSettings;
+use crate::error::{Error, Result};
+
+/// How to reach a 1C base.
+#[derive(Clone)]
+pub struct BaseSettings {
+    pub root: Url,
+    /// User and password.
+    pub login: Option<(String, String)>,
+    pub ca_file: Option<PathBuf>,
+    pub connect_timeout: Duration,
+    pub answer_timeout: Duration,
+    pub spool_dir: PathBuf,
+    pub max_row_bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct ExchangeSettings {
+    pub base: BaseSettings,
+    pub database: DatabaseSettings,
+    pub plan: Option<String>,
+    /// As typed: a wrong one is answered with the list of nodes, which takes a request.
+    pub node: Option<String>,
+    pub poll_interval: Duration,
+    pub settle_time: Duration,
+}
+
+impl ExchangeSettings {
+    pub(super) fn read(section: &Section, database: DatabaseSettings) -> Result<Self> {
+        let seconds = |key, least, default| -> Result<_> {
+            Ok(section.seconds(key, least)?.unwrap_or(Duration::from_secs(default)))
+        };
+        let address = section.parse("odata_url", values::odata_url)?.ok_or_else(|| missing("odata_url"))?;
+        let password = section.text("odata_password").unwrap_or_default();
+        let login = section.text("odata_user").map(|user| (user.to_owned(), password.to_owned()));
+        let base = BaseSettings {
+            root: address.root,
+            login: login.or(address.login),
+            ca_file: section.text("ca_file").map(PathBuf::from),
+            connect_timeout: seconds("connect_timeout", 0.01, 60)?,
+            answer_timeout: seconds("answer_timeout", 0.01, 900)?,
+            spool_dir: section.text("spool_dir").map_or_else(std::env::temp_dir, PathBuf::from),
+            max_row_bytes: (section.count("max_row_mib", 1..=900)?.unwrap_or(16) as usize) << 20,
+        };
+        let node = section.text("queue_guid");
+        Ok(Self {
+            base,
+            database,
+            plan: section.parse("exchange_name", values::plan_name)?,
+            node: node
+                .map(|typed| values::guid(typed).map_or_else(|| typed.to_owned(), |guid| guid.to_string())),
+            poll_interval: seconds("poll_interval", 0.01, 60)?,
+            settle_time: seconds("settle_time", 0.0, 30)?,
+        })
+    }
+}
+
+/// Refuses exchanges that would harm each other.
+pub(super) fn check_apart(exchanges: &[ExchangeSettings]) -> Result<()> {
+    for (at, one) in exchanges.iter().enumerate() {
+        for other in &exchanges[..at] {
+            let same_base = one.base.root == other.base.root;
+            if let (Some(plan), Some(node)) = (&one.plan, &one.node)
+                && same_base
+                && (&one.plan, &one.node) == (&other.plan, &other.node)
+            {
+                return Err(Error::settings(format!(
+                    "node {node} of plan {plan} is given twice, and a node must have one reader: remove one"
+                )));
+            }
+            if !same_base && one.database.schema == other.database.schema {
+                return Err(Error::settings(format!(
+                    "{} and {} would mix their objects in the same tables: give each base its own db_schema",
+                    other.base.root, one.base.root
+                )));
+            }
+        }
+    }
+    Ok(())
+}

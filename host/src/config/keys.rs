@@ -1,0 +1,56 @@
+//! Every plain setting: its key in `pritok.toml`, its variable, and its flag, which is the key with dashes.
+
+#[derive(Debug, Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub variable: &'static str,
+    pub help: &'static str,
+}
+
+const fn key(name: &'static str, variable: &'static str, help: &'static str) -> Key {
+    Key { name, variable, help }
+}
+
+/// Has no flag, since every user of a machine can read its command lines.
+pub const PASSWORD: &str = "odata_password";
+
+/// Settings of the whole process.
+#[rustfmt::skip]
+pub const GENERAL: &[Key] = &[
+    key("db_url", "CDC1C_DB_URL", "The warehouse: postgresql://user:password@host:5432/database"),
+    key("mode", "CDC1C_MODE", "loop, or once for a single cycle [default: loop]"),
+    key("log_level", "CDC1C_LOG_LEVEL", "DEBUG, INFO, WARNING, ERROR or CRITICAL [default: INFO]"),
+    key("full_load_workers", "CDC1C_FULL_LOAD_WORKERS", "Full loads that run at once [default: 2]"),
+    key("log_retention_days", "PRITOK_LOG_RETENTION_DAYS", "Days to keep log rows and resolved quarantine; 0 is for ever [default: 30]"),
+    key("lease_time", "PRITOK_LEASE_TIME", "Seconds of silence after which a frozen process loses its jobs [default: 30]"),
+    key("handler_grace", "PRITOK_HANDLER_GRACE", "Seconds that a handler may block replication [default: 5]"),
+    key("spool_dir", "PRITOK_SPOOL_DIR", "Folder for temporary files [default: the system's]"),
+];
+
+/// Settings that an `[[exchange]]` table may set for itself.
+#[rustfmt::skip]
+pub const EXCHANGE: &[Key] = &[
+    key("odata_url", "CDC1C_ODATA_URL", "1C's OData address: http://host/base/odata/standard.odata"),
+    key("odata_user", "CDC1C_ODATA_USER", "The 1C user; without one, requests carry no login"),
+    key(PASSWORD, "CDC1C_ODATA_PASSWORD", "That user's password"),
+    key("exchange_name", "CDC1C_EXCHANGE_NAME", "The exchange plan"),
+    key("queue_guid", "CDC1C_QUEUE_GUID", "The node's Ref_Key; leave it out to have the nodes listed"),
+    key("db_schema", "CDC1C_DB_SCHEMA", "The warehouse's schema [default: the login's]"),
+    key("db_temp_schema", "CDC1C_DB_TEMP_SCHEMA", "A schema for handlers' scratch tables [default: the warehouse's]"),
+    key("poll_interval", "CDC1C_POLL_INTERVAL", "Seconds between polls of an idle node [default: 60]"),
+    key("connect_timeout", "PRITOK_CONNECT_TIMEOUT", "Seconds to connect to 1C [default: 60]"),
+    key("answer_timeout", "PRITOK_ANSWER_TIMEOUT", "Seconds that 1C may stay silent over a request [default: 900]"),
+    key("settle_time", "PRITOK_SETTLE_TIME", "Seconds to let an unanswered SelectChanges end in 1C [default: 30]"),
+    key("ca_file", "PRITOK_CA_FILE", "PEM file with further certificate authorities to trust for 1C"),
+    key("max_row_mib", "PRITOK_MAX_ROW_MIB", "MiB of values in one row, above which its entry is quarantined [default: 16]"),
+];
+
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    EXCHANGE.iter().chain(GENERAL)
+}
+
+impl Key {
+    pub fn flag(&self) -> Option<String> {
+        (self.name != PASSWORD).then(|| self.name.replace('_', "-"))
+    }
+}

@@ -1,0 +1,121 @@
+//! Settings: flags over the environment over `pritok.toml`. All are checked on start.
+
+mod exchange;
+mod file;
+pub mod keys;
+mod section;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tracing::Level;
+
+pub use exchange::{BaseSettings, ExchangeSettings};
+use file::FileTable;
+use section::Section;
+pub use section::missing;
+
+use crate::database::DatabaseSettings;
+use crate::error::Result;
+
+pub type Environment = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Loop,
+    Once,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub config_dir: PathBuf,
+    pub mode: Mode,
+    pub log_level: Level,
+    pub full_load_workers: usize,
+    /// The warehouse of everything that names no schema of its own.
+    pub database: DatabaseSettings,
+    pub exchanges: Vec<ExchangeSettings>,
+}
+
+impl Settings {
+    /// `flags` are pairs of a key and its value.
+    pub fn load(config_dir: &Path, environment: &Environment, flags: &[(&str, String)]) -> Result<Self> {
+        Self::resolve(config_dir, FileTable::read(config_dir, environment)?, environment, flags)
+    }
+
+    fn resolve(
+        config_dir: &Path,
+        mut file: FileTable<'_>,
+        environment: &Environment,
+        flags: &[(&str, String)],
+    ) -> Result<Self> {
+        let exchange_tables = file.take_tables("exchange")?;
+        let mut top = file.into_section(keys::all().map(|key| key.name))?;
+        for key in keys::all() {
+            if let Some(text) = environment.get(key.variable) {
+                top.set(key.name, text, key.variable.to_owned());
+            }
+        }
+        for (key, text) in flags {
+            top.set(key, text, format!("--{}", key.replace('_', "-")));
+        }
+
+        Ok(Self {
+            config_dir: config_dir.to_owned(),
+            mode: top.choice("mode", &[("loop", Mode::Loop), ("once", Mode::Once)])?.unwrap_or(Mode::Loop),
+            log_level: top.choice("log_level", LOG_LEVELS)?.unwrap_or(Level::INFO),
+            full_load_workers: top.count("full_load_workers", 1..=64)?.unwrap_or(2) as usize,
+            exchanges: exchanges(&top, exchange_tables)?,
+            database: database(&top)?,
+        })
+    }
+}
+
+const LOG_LEVELS: &[(&str, Level)] = &[
+    ("TRACE", Level::TRACE),
+    ("NOTSET", Level::DEBUG),
+    ("DEBUG", Level::DEBUG),
+    ("INFO", Level::INFO),
+    ("WARNING", Level::WARN),
+    ("WARN", Level::WARN),
+    ("ERROR", Level::ERROR),
+    ("CRITICAL", Level::ERROR),
+    ("FATAL", Level::ERROR),
+];
+
+fn database(section: &Section) -> Result<DatabaseSettings> {
+    let retention_days = section.count("log_retention_days", 0..=36_500)?.unwrap_or(30);
+    Ok(DatabaseSettings {
+        options: section.parse("db_url", values::database_url)?.ok_or_else(|| missing("db_url"))?,
+        schema: section.parse("db_schema", values::schema_name)?,
+        temp_schema: section.parse("db_temp_schema", values::schema_name)?,
+        lease: section.seconds("lease_time", 1.0)?.unwrap_or(Duration::from_secs(30)),
+        handler_grace: section.seconds("handler_grace", 0.0)?.unwrap_or(Duration::from_secs(5)),
+        log_retention: (retention_days > 0).then(|| Duration::from_secs(retention_days * 86_400)),
+    })
+}
+
+/// The plain settings describe one exchange, and are the defaults of each `[[exchange]]`.
+fn exchanges(top: &Section, tables: Vec<FileTable<'_>>) -> Result<Vec<ExchangeSettings>> {
+    let is_set = |key| top.text(key).is_some();
+    let mut exchanges = Vec::new();
+    if is_set("queue_guid") || tables.is_empty() && (is_set("odata_url") || is_set("exchange_name")) {
+        exchanges.push(ExchangeSettings::read(top, database(top)?)?);
+    }
+    let defaults = top.clone().without("queue_guid");
+    for table in tables {
+        let place = table.place().to_owned();
+        let section = table.into_section(keys::EXCHANGE.iter().map(|key| key.name))?.over(&defaults);
+        if section.text("odata_url").is_none() {
+            return Err(missing("odata_url").during(place));
+        }
+        exchanges.push(ExchangeSettings::read(&section, database(&section)?)?);
+    }
+    exchange::check_apart(&exchanges)?;
+    Ok(exchanges)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,136 @@
+use super::*;
+
+const NODE: &str = "0a1b2c3d-0000-4000-8000-00000000abcd";
+
+fn settings(file: &str, variables: &[(&str, &str)], flags: &[(&str, &str)]) -> Result<Settings> {
+    let basics = [
+        ("CDC1C_DB_URL", "postgresql+psycopg2://etl:hunter2@db:5433/books"),
+        ("CDC1C_ODATA_URL", "http://onec.invalid/trade/odata/standard.odata"),
+        ("CDC1C_EXCHANGE_NAME", "ДляODATA"),
+    ];
+    let environment =
+        basics.iter().chain(variables).map(|(name, text)| (name.to_string(), text.to_string())).collect();
+    let flags: Vec<_> = flags.iter().map(|(key, text)| (*key, text.to_string())).collect();
+    Settings::resolve(Path::new("config"), FileTable::parse(file, &environment)?, &environment, &flags)
+}
+
+fn exchange(variable: &str, text: &str) -> ExchangeSettings {
+    settings("", &[(variable, text)], &[]).unwrap().exchanges.remove(0)
+}
+
+fn complaint(file: &str, variables: &[(&str, &str)]) -> String {
+    let error = settings(file, variables, &[]).err().expect("the settings should be refused");
+    assert_eq!(error.kind(), crate::error::ErrorKind::Settings);
+    error.to_string()
+}
+
+#[test]
+fn the_variables_alone_give_the_documented_defaults() {
+    let settings = settings("", &[], &[]).unwrap();
+    let exchange = &settings.exchanges[0];
+    assert_eq!((settings.mode, settings.log_level, settings.full_load_workers), (Mode::Loop, Level::INFO, 2));
+    let times = [
+        exchange.poll_interval,
+        exchange.base.connect_timeout,
+        exchange.base.answer_timeout,
+        exchange.settle_time,
+    ];
+    assert_eq!(times.map(|time| time.as_secs()), [60, 60, 900, 30]);
+    assert_eq!(
+        (settings.database.options.get_port(), settings.database.options.get_database()),
+        (5433, Some("books"))
+    );
+}
+
+#[test]
+fn flags_win_over_variables_and_those_over_the_file() {
+    let interval = |variables, flags| {
+        settings("poll_interval = 1", variables, flags).unwrap().exchanges[0].poll_interval
+    };
+    assert_eq!(interval(&[], &[]).as_secs(), 1);
+    assert_eq!(interval(&[("CDC1C_POLL_INTERVAL", "")], &[]).as_secs(), 1);
+    assert_eq!(interval(&[("CDC1C_POLL_INTERVAL", "2")], &[]).as_secs(), 2);
+    assert_eq!(interval(&[("CDC1C_POLL_INTERVAL", "2")], &[("poll_interval", "3")]).as_secs(), 3);
+}
+
+#[test]
+fn addresses_names_and_guids_are_taken_as_people_type_them() {
+    for typed in [
+        "/trade",
+        "/trade/",
+        "/trade/odata",
+        "/trade/odata/standard.odata/",
+        "/trade/odata/standard.odata/$metadata",
+    ] {
+        let root = exchange("CDC1C_ODATA_URL", &format!(" \"http://onec.invalid{typed}\"\r")).base.root;
+        assert_eq!(root.as_str(), "http://onec.invalid/trade/odata/standard.odata", "{typed}");
+    }
+    for typed in [NODE.to_uppercase(), format!("{{{NODE}}}"), format!("guid'{NODE}'"), format!("'{NODE}' ")] {
+        assert_eq!(exchange("CDC1C_QUEUE_GUID", &typed).node.as_deref(), Some(NODE), "{typed}");
+    }
+    assert_eq!(exchange("CDC1C_EXCHANGE_NAME", "ExchangePlan_Для_DWH").plan.as_deref(), Some("Для_DWH"));
+}
+
+#[test]
+fn a_login_in_the_address_is_moved_out_of_it() {
+    let base = exchange("CDC1C_ODATA_URL", "http://Иван:p%40ss@onec.invalid/trade").base;
+    assert_eq!(base.login, Some(("Иван".to_owned(), "p@ss".to_owned())));
+    assert_eq!(base.root.as_str(), "http://onec.invalid/trade/odata/standard.odata");
+}
+
+#[test]
+fn bad_values_are_refused_by_the_name_they_were_given_under() {
+    for (variable, text) in [
+        ("CDC1C_POLL_INTERVAL", "NaN"),
+        ("CDC1C_POLL_INTERVAL", "0"),
+        ("CDC1C_POLL_INTERVAL", "1e99"),
+        ("CDC1C_FULL_LOAD_WORKERS", "0"),
+        ("CDC1C_MODE", "forever"),
+        ("CDC1C_EXCHANGE_NAME", "План')&x=1"),
+        ("CDC1C_ODATA_URL", "onec/trade"),
+        ("CDC1C_DB_URL", ""),
+    ] {
+        assert!(complaint("", &[(variable, text)]).starts_with(variable), "{variable}={text}");
+    }
+}
+
+#[test]
+fn no_complaint_repeats_a_password() {
+    for url in [
+        "mysql://u:hunter2@db/x",
+        "postgresql://u:hunter2/x@db/x",
+        "postgresql://u:12#hunter2@db/x",
+        "u:hunter2@db",
+    ] {
+        assert!(!complaint("", &[("CDC1C_DB_URL", url)]).contains("hunter2"), "{url}");
+    }
+    let complaint = complaint("mode = 'once'\nodata_password = hunter2", &[]);
+    assert!(complaint.contains("line 2") && !complaint.contains("hunter2"), "{complaint}");
+}
+
+#[test]
+fn an_unknown_key_suggests_the_nearest() {
+    assert!(complaint("pol_interval = 5", &[]).contains("did you mean `poll_interval`?"));
+    assert!(complaint("[[exchanges]]", &[]).contains("did you mean `exchange`?"));
+    assert!(complaint("[[exchange]]\nqueue_uid = 'x'", &[]).contains("number 1, `queue_uid`"));
+}
+
+#[test]
+fn a_file_from_windows_lists_exchanges_that_inherit_and_use_variables() {
+    let file = "\u{feff}odata_user = 'Обмен'\r\nodata_password = ' ${SECRET}$${x}'\r\n\
+                [[exchange]]\r\nqueue_guid = 'a'\r\n[[exchange]]\r\nexchange_name = 'Второй'\r\npoll_interval = 0.5\r\n";
+    let exchanges = settings(file, &[("SECRET", "тайна")], &[]).unwrap().exchanges;
+    let found: Vec<_> =
+        exchanges.iter().map(|one| (one.plan.as_deref(), one.poll_interval.as_millis())).collect();
+    assert_eq!(found, [(Some("ДляODATA"), 60_000), (Some("Второй"), 500)]);
+    assert_eq!(exchanges[1].base.login, Some(("Обмен".to_owned(), " тайна${x}".to_owned())));
+    assert!(complaint(file, &[]).contains("the variable SECRET is not set"));
+}
+
+#[test]
+fn exchanges_that_would_harm_each_other_are_refused() {
+    let same_node = format!("[[exchange]]\nqueue_guid = '{}'", NODE.to_uppercase());
+    assert!(complaint(&same_node, &[("CDC1C_QUEUE_GUID", NODE)]).contains("given twice"));
+    let two_bases = "[[exchange]]\n[[exchange]]\nodata_url = 'http://onec.invalid/payroll'";
+    assert!(complaint(two_bases, &[]).contains("its own db_schema"));
+}

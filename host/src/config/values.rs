@@ -1,0 +1,84 @@
+//! Addresses and names in the forms that people type them.
+
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use sqlx::postgres::PgConnectOptions;
+use url::Url;
+use uuid::Uuid;
+
+use crate::model::names::MAX_NAME_BYTES;
+
+const ODATA_ROOT: &str = "/odata/standard.odata";
+
+/// Also takes SQLAlchemy's form, with a driver after the scheme. No complaint repeats the URL.
+pub fn database_url(text: &str) -> Result<PgConnectOptions, String> {
+    const FORM: &str =
+        "write postgresql://user:password@host:5432/database, with @ : / # ? in a password percent-encoded";
+    let (scheme, rest) = text.split_once("://").ok_or_else(|| format!("not a URL; {FORM}"))?;
+    let dialect = scheme.split('+').next().unwrap_or_default().to_ascii_lowercase();
+    if !matches!(dialect.as_str(), "postgresql" | "postgres") {
+        return Err(format!("not a PostgreSQL URL; {FORM}"));
+    }
+    // With a socket's folder in the query the host is empty, which URLs allow only without a user.
+    let rest = if rest.contains("host=") { rest.replacen("@/", "@localhost/", 1) } else { rest.to_owned() };
+    let url = Url::parse(&format!("postgresql://{rest}")).map_err(|error| format!("{error}; {FORM}"))?;
+    if url.fragment().is_some() || url.path().contains('@') {
+        return Err(format!("the address is ambiguous; {FORM}"));
+    }
+    PgConnectOptions::from_str(url.as_str()).map_err(|_| format!("an option in the URL is not valid; {FORM}"))
+}
+
+pub struct OdataAddress {
+    /// Without a login or a trailing slash.
+    pub root: Url,
+    /// The user and password that the address held.
+    pub login: Option<(String, String)>,
+}
+
+/// Also takes the address of the base itself, or of its `$metadata`.
+pub fn odata_url(text: &str) -> Result<OdataAddress, String> {
+    const FORM: &str = "write http://host/base/odata/standard.odata";
+    let mut root = Url::parse(text).map_err(|error| format!("{error}; {FORM}"))?;
+    if !matches!(root.scheme(), "http" | "https") || root.fragment().is_some() || root.path().contains('@') {
+        return Err(format!("not a plain HTTP address; {FORM}"));
+    }
+    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    let login = (!root.username().is_empty())
+        .then(|| (decode(root.username()), decode(root.password().unwrap_or_default())));
+    // Neither can fail on an HTTP address.
+    let _ = (root.set_username(""), root.set_password(None));
+
+    let path = root.path().trim_end_matches('/');
+    let path = match path.to_ascii_lowercase().find(ODATA_ROOT) {
+        Some(at) => path[..at + ODATA_ROOT.len()].to_owned(),
+        None => format!("{}{ODATA_ROOT}", path.strip_suffix("/odata").unwrap_or(path)),
+    };
+    root.set_path(&path);
+    root.set_query(None);
+    Ok(OdataAddress { root, login })
+}
+
+pub fn plan_name(text: &str) -> Result<String, String> {
+    let prefixes = ["ExchangePlan_", "ExchangePlan.", "ПланОбмена."];
+    let name = prefixes.iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+    if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
+        return Err(format!("{text:?} is not a plan's name: give it as the Designer does, such as ДляODATA"));
+    }
+    Ok(name.to_owned())
+}
+
+/// In any case, with or without braces or OData's `guid'…'`.
+pub fn guid(text: &str) -> Option<Uuid> {
+    let bare = text.strip_prefix("guid'").and_then(|rest| rest.strip_suffix('\''));
+    Uuid::try_parse(bare.unwrap_or(text)).ok()
+}
+
+pub fn schema_name(text: &str) -> Result<String, String> {
+    if text.len() > MAX_NAME_BYTES || text.starts_with("pg_") || text.chars().any(char::is_control) {
+        return Err(format!(
+            "a schema's name has at most {MAX_NAME_BYTES} bytes and does not begin with pg_"
+        ));
+    }
+    Ok(text.to_owned())
+}

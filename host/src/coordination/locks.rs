@@ -1,0 +1,53 @@
+//! Names for PostgreSQL's advisory locks.
+
+use sha2::{Digest, Sha256};
+use sqlx::PgConnection;
+
+use crate::database::Database;
+use crate::error::Result;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Lock<'a> {
+    Migrations,
+    /// The giving of table names.
+    Names,
+    /// Writing to an object's tables, or changing their shape.
+    Object(&'a str),
+    /// Reading an exchange node.
+    Node(&'a str),
+    /// Running a handler.
+    Handler(&'a str),
+    /// Shared by the transactions that must give way to replication.
+    HandlerWork,
+}
+
+impl Lock<'_> {
+    /// Shown in `pritok_leases`, and hashed into the key: every version must agree on it.
+    pub fn label(self) -> String {
+        match self {
+            Self::Migrations => "migrations".to_owned(),
+            Self::Names => "names".to_owned(),
+            Self::Object(name) => format!("object {name}"),
+            Self::Node(name) => format!("node {name}"),
+            Self::Handler(name) => format!("handler {name}"),
+            Self::HandlerWork => "handlers".to_owned(),
+        }
+    }
+
+    /// Advisory locks span the database, so the key holds the schema.
+    pub fn key(self, db: &Database) -> i64 {
+        let digest = Sha256::digest(format!("pritok\0{}\0{}", db.schema(), self.label()));
+        digest[..8].iter().fold(0, |key, &byte| key << 8 | i64::from(byte))
+    }
+}
+
+/// Takes the locks until the end of the transaction, in the order that every process uses.
+pub async fn take(db: &Database, tx: &mut PgConnection, locks: &[Lock<'_>]) -> Result<()> {
+    let mut keys: Vec<_> = locks.iter().map(|lock| lock.key(db)).collect();
+    keys.sort_unstable();
+    sqlx::query("SELECT pg_advisory_xact_lock(key) FROM unnest($1::bigint[]) AS key")
+        .bind(keys)
+        .execute(tx)
+        .await?;
+    Ok(())
+}

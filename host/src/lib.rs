@@ -1,0 +1,12 @@
+//! Pritok keeps a PostgreSQL warehouse in step with 1C:Enterprise, and runs WebAssembly handlers
+//! over what changed. The program's contract is its command line; this library is its inside.
+
+pub mod cli;
+pub mod config;
+pub mod coordination;
+pub mod daemon;
+pub mod database;
+pub mod error;
+pub mod model;
+pub mod retry;
+pub mod warehouse;

@@ -1,0 +1,180 @@
+//! PostgreSQL's binary `COPY` format. Each function appends to a buffer and allocates nothing else.
+
+use chrono::NaiveDateTime;
+
+pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const TRAILER: &[u8] = &[0xff, 0xff];
+
+const TEXT_OID: i32 = 25;
+/// From 1970 to 2000, where PostgreSQL's timestamps begin.
+const EPOCH_MICROS: i64 = 946_684_800_000_000;
+/// Far beyond any source's numbers, and well within `numeric`.
+const MAX_EXPONENT: i64 = 1000;
+
+/// Starts a row of so many fields.
+pub fn row(out: &mut Vec<u8>, fields: usize) {
+    out.extend_from_slice(&(fields as i16).to_be_bytes());
+}
+
+pub fn null(out: &mut Vec<u8>) {
+    out.extend_from_slice(&(-1i32).to_be_bytes());
+}
+
+/// A field whose binary form is `value` itself: text, bytea, uuid, a big-endian integer.
+pub fn bytes(out: &mut Vec<u8>, value: &[u8]) {
+    out.extend_from_slice(&(value.len() as i32).to_be_bytes());
+    out.extend_from_slice(value);
+}
+
+pub fn optional_text(out: &mut Vec<u8>, value: Option<&str>) {
+    match value {
+        Some(text) => bytes(out, text.as_bytes()),
+        None => null(out),
+    }
+}
+
+pub fn boolean(out: &mut Vec<u8>, value: bool) {
+    bytes(out, &[u8::from(value)]);
+}
+
+pub fn timestamp(out: &mut Vec<u8>, value: NaiveDateTime) {
+    bytes(out, &(value.and_utc().timestamp_micros() - EPOCH_MICROS).to_be_bytes());
+}
+
+pub fn jsonb(out: &mut Vec<u8>, json: &str) {
+    sized(out, |out| {
+        out.push(1);
+        out.extend_from_slice(json.as_bytes());
+    });
+}
+
+pub fn text_array(out: &mut Vec<u8>, items: &[String]) {
+    sized(out, |out| {
+        for word in [1, 0, TEXT_OID, items.len() as i32, 1] {
+            out.extend_from_slice(&word.to_be_bytes());
+        }
+        for item in items {
+            bytes(out, item.as_bytes());
+        }
+    });
+}
+
+fn sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    write(out);
+    let size = (out.len() - start - 4) as i32;
+    out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+}
+
+/// A decimal number, borrowed from its text so that no digit passes through a float.
+#[derive(Debug, Clone, Copy)]
+pub struct Decimal<'a> {
+    negative: bool,
+    whole: &'a [u8],
+    fraction: &'a [u8],
+    exponent: i64,
+}
+
+impl<'a> Decimal<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (negative, unsigned) = match text.strip_prefix('-') {
+            Some(rest) => (true, rest),
+            None => (false, text.strip_prefix('+').unwrap_or(text)),
+        };
+        let (mantissa, exponent) = match unsigned.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
+            Some(at) => (&unsigned[..at], i64::from(unsigned[at + 1..].parse::<i16>().ok()?)),
+            None => (unsigned, 0),
+        };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = (whole.len() + fraction.len()) as i64;
+        let sound = (1..=MAX_EXPONENT).contains(&digits)
+            && exponent.abs() <= MAX_EXPONENT
+            && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+        sound.then_some(Self { negative, whole: whole.as_bytes(), fraction: fraction.as_bytes(), exponent })
+    }
+
+    /// The digit that stands for ten to the given power.
+    fn digit(&self, power: i64) -> u8 {
+        let from_point = power - self.exponent;
+        let digit = if from_point >= 0 {
+            self.whole.len().checked_sub(from_point as usize + 1).map(|at| &self.whole[at])
+        } else {
+            self.fraction.get((-from_point - 1) as usize)
+        };
+        digit.map_or(0, |digit| digit - b'0')
+    }
+
+    /// The powers of the lowest and the highest digit that is not zero.
+    fn span(&self) -> Option<(i64, i64)> {
+        let mut powers = self.exponent - self.fraction.len() as i64..self.exponent + self.whole.len() as i64;
+        let lowest = powers.find(|&power| self.digit(power) != 0)?;
+        Some((lowest, powers.rfind(|&power| self.digit(power) != 0).unwrap_or(lowest)))
+    }
+
+    /// The shortest plain spelling, which is also what PostgreSQL prints after `trim_scale`.
+    pub fn canonical(&self) -> String {
+        let Some((lowest, highest)) = self.span() else { return "0".to_owned() };
+        let mut text = String::from(if self.negative { "-" } else { "" });
+        for power in (lowest.min(0)..=highest.max(0)).rev() {
+            if power == -1 {
+                text.push('.');
+            }
+            text.push(char::from(b'0' + self.digit(power)));
+        }
+        text
+    }
+}
+
+pub fn numeric(out: &mut Vec<u8>, value: Decimal<'_>) {
+    // PostgreSQL counts in base 10,000; the weight is the power of the first such digit.
+    let span = value.span();
+    let (last, weight) =
+        span.map_or((1, 0), |(lowest, highest)| (lowest.div_euclid(4), highest.div_euclid(4)));
+    let sign = if value.negative && span.is_some() { 0x4000 } else { 0 };
+    let scale = (value.fraction.len() as i64 - value.exponent).max(0);
+    sized(out, |out| {
+        let groups = (last..=weight).rev().map(|group| {
+            (0..4).rev().fold(0, |sum, place| sum * 10 + i64::from(value.digit(group * 4 + place)))
+        });
+        for word in [weight - last + 1, weight, sign, scale].into_iter().chain(groups) {
+            out.extend_from_slice(&(word as i16).to_be_bytes());
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_become_base_ten_thousand_digits() {
+        for (text, words) in [
+            ("0", vec![0, 0, 0, 0]),
+            ("-0.00", vec![0, 0, 0, 2]),
+            ("12345.678", vec![3, 1, 0, 3, 1, 2345, 6780]),
+            ("-0.00001", vec![1, -2, 0x4000, 5, 1000]),
+            ("1.5E+8", vec![2, 2, 0, 0, 1, 5000]),
+        ] {
+            let mut out = Vec::new();
+            numeric(&mut out, Decimal::parse(text).unwrap());
+            let found: Vec<_> =
+                out[4..].chunks(2).map(|word| i16::from_be_bytes([word[0], word[1]])).collect();
+            assert_eq!(found, words, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_decimals_are_decimals() {
+        for text in ["", "-", ".", "1,5", "1 000", "NaN", "INF", "1e", "1e9999", "1.2.3", "--1", "１"] {
+            assert!(Decimal::parse(text).is_none(), "{text}");
+        }
+    }
+
+    #[test]
+    fn equal_numbers_have_one_canonical_spelling() {
+        for (text, canonical) in [("001.500", "1.5"), ("-0.0", "0"), ("12e2", "1200"), ("-.05", "-0.05")] {
+            assert_eq!(Decimal::parse(text).unwrap().canonical(), canonical);
+        }
+    }
+}

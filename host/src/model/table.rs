@@ -1,0 +1,134 @@
+//! The shape of a replicated table.
+
+pub const MERGED_ON: &str = "merged_on";
+pub const INSERTED_ON: &str = "inserted_on";
+pub const IS_DELETED: &str = "is_deleted_or_empty";
+pub const MESSAGE_NO: &str = "exchange_message_no";
+
+/// The columns that Pritok adds to every table from 1C, with their types.
+pub const SERVICE_COLUMNS: [(&str, &str); 4] = [
+    (IS_DELETED, "boolean"),
+    (MESSAGE_NO, "bigint"),
+    (MERGED_ON, "timestamptz"),
+    (INSERTED_ON, "timestamptz"),
+];
+
+/// PostgreSQL's limits on a table and on an index.
+pub const MAX_COLUMNS: usize = 1600;
+pub const MAX_KEY_COLUMNS: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ColumnType {
+    Boolean,
+    SmallInt,
+    Integer,
+    BigInt,
+    Numeric,
+    Text,
+    Timestamp,
+    Uuid,
+    Jsonb,
+}
+
+impl ColumnType {
+    /// The name as `format_type` prints it.
+    pub fn sql(self) -> &'static str {
+        match self {
+            Self::Boolean => "boolean",
+            Self::SmallInt => "smallint",
+            Self::Integer => "integer",
+            Self::BigInt => "bigint",
+            Self::Numeric => "numeric",
+            Self::Text => "text",
+            Self::Timestamp => "timestamp without time zone",
+            Self::Uuid => "uuid",
+            Self::Jsonb => "jsonb",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Data,
+    /// A register's amount, cleared when its row ceases to exist so that sums stay right.
+    Resource,
+    /// Moves on every write in the source, so by itself it is no change.
+    Version,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Column {
+    /// The name in the source.
+    pub origin: String,
+    /// The name in the warehouse.
+    pub name: String,
+    pub ty: ColumnType,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    /// The name in the source.
+    pub origin: String,
+    /// The name in the warehouse.
+    pub name: String,
+    /// Without the service columns.
+    pub columns: Vec<Column>,
+    /// Positions in `columns`.
+    pub key: Vec<usize>,
+    /// How many leading columns name the group of rows that one entry replaces: an object's key,
+    /// a table part's owner, a record set's recorder.
+    pub group_len: usize,
+}
+
+impl Table {
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|&at| self.columns[at].name.as_str()).collect()
+    }
+
+    pub fn group(&self) -> &[Column] {
+        &self.columns[..self.group_len]
+    }
+
+    pub fn group_names(&self) -> Vec<&str> {
+        self.group().iter().map(|column| column.name.as_str()).collect()
+    }
+
+    /// The names of the columns outside the key that pass the test.
+    pub fn value_names(&self, test: impl Fn(Role) -> bool) -> Vec<&str> {
+        let outside_key = self.columns.iter().enumerate().filter(|(at, _)| !self.key.contains(at));
+        outside_key.filter(|(_, column)| test(column.role)).map(|(_, column)| column.name.as_str()).collect()
+    }
+
+    /// False where a row can pass from one group to another, as in an information register whose
+    /// key lacks the recorder.
+    pub fn key_holds_group(&self) -> bool {
+        (0..self.group_len).all(|at| self.key.contains(&at))
+    }
+
+    /// Why PostgreSQL cannot hold this table, if so.
+    pub fn too_wide(&self) -> Option<String> {
+        let (origin, columns, key) =
+            (&self.origin, self.columns.len() + SERVICE_COLUMNS.len(), self.key.len());
+        if columns > MAX_COLUMNS {
+            Some(format!(
+                "{origin} is too wide: it needs {columns} columns, and PostgreSQL allows {MAX_COLUMNS}"
+            ))
+        } else if key > MAX_KEY_COLUMNS {
+            Some(format!(
+                "{origin} is too wide: its key has {key} fields, and PostgreSQL allows {MAX_KEY_COLUMNS}"
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+/// A source's object: the unit that is locked, loaded and quarantined.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    /// The full name in the source, such as `Catalog_Номенклатура`.
+    pub name: String,
+    /// The object's own table first, then those of its table parts.
+    pub tables: Vec<Table>,
+}

@@ -1,0 +1,144 @@
+//! The merge engine: staged rows into a table, set-wise, touching only the rows that differ.
+
+use std::ops::AddAssign;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use sqlx::PgConnection;
+
+use crate::database::run;
+use crate::error::Result;
+use crate::model::quote::{ident, idents};
+use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON};
+
+/// In the conditions, the target goes by `t` and the stage by `s`.
+#[derive(Debug, Clone)]
+pub struct Merge<'a> {
+    /// Quoted. It has a unique index on `key`.
+    pub target: String,
+    /// Quoted. It holds each key once.
+    pub stage: String,
+    pub key: Vec<&'a str>,
+    /// A difference in one of these is a change.
+    pub compared: Vec<&'a str>,
+    /// Written along with a change, but no change themselves.
+    pub carried: Vec<&'a str>,
+    /// Columns and SQL constants, set on every row that is written.
+    pub constants: Vec<(&'a str, String)>,
+    /// Which staged rows exist in the source.
+    pub present: String,
+    /// Which staged rows are inserted where their key is new: the present ones, and placeholders.
+    pub insertable: String,
+    pub absent: Option<Absent<'a>>,
+    pub stamp: DateTime<Utc>,
+}
+
+/// The target's rows that the stage speaks for, and does not hold, are flagged.
+#[derive(Debug, Clone)]
+pub struct Absent<'a> {
+    pub scope: String,
+    /// Set to NULL along with the flag.
+    pub cleared: Vec<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+impl Counts {
+    pub fn total(self) -> u64 {
+        self.inserted + self.updated + self.deleted
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+    }
+}
+
+impl Merge<'_> {
+    pub async fn run(&self, tx: &mut PgConnection) -> Result<Counts> {
+        // Inserting comes last, so that no statement is planned for a table that has just outgrown
+        // its statistics.
+        let mut counts = Counts::default();
+        if let Some(absent) = &self.absent {
+            counts.deleted = run(tx, self.flag(absent)).await?;
+        }
+        if !self.compared.is_empty() {
+            counts.updated = run(tx, self.update()).await?;
+        }
+        counts.inserted = run(tx, self.insert()).await?;
+        Ok(counts)
+    }
+
+    fn stamp(&self) -> String {
+        format!("'{}'::timestamptz", self.stamp.to_rfc3339_opts(SecondsFormat::Micros, true))
+    }
+
+    /// The assignments that every rewritten row gets.
+    fn marks(&self) -> impl Iterator<Item = String> {
+        let constants = self.constants.iter().map(|(name, value)| format!("{} = {value}", ident(name)));
+        constants.chain([format!("{MERGED_ON} = {}", self.stamp())])
+    }
+
+    fn same_key(&self) -> String {
+        format!("({}) = ({})", idents("t.", &self.key), idents("s.", &self.key))
+    }
+
+    fn flag(&self, absent: &Absent<'_>) -> String {
+        let Self { target, stage, present, .. } = self;
+        let cleared = absent.cleared.iter().map(|name| format!("{} = NULL", ident(name)));
+        let set: Vec<_> =
+            [format!("{IS_DELETED} = true")].into_iter().chain(cleared).chain(self.marks()).collect();
+        let uncleared: String =
+            absent.cleared.iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
+        // EXCEPT hashes or sorts, so a bad estimate cannot make it quadratic as it could NOT EXISTS.
+        format!(
+            "UPDATE {target} t SET {} FROM (
+                 SELECT {} FROM {target} t WHERE ({}) AND (t.{IS_DELETED} IS NOT TRUE{uncleared})
+                 EXCEPT SELECT {} FROM {stage} s WHERE {present}) s
+             WHERE {}",
+            set.join(", "),
+            idents("t.", &self.key),
+            absent.scope,
+            idents("s.", &self.key),
+            self.same_key()
+        )
+    }
+
+    fn update(&self) -> String {
+        let Self { target, stage, present, .. } = self;
+        let copied =
+            self.compared.iter().chain(&self.carried).map(|name| format!("{0} = s.{0}", ident(name)));
+        let set: Vec<_> = copied.chain(self.marks()).collect();
+        format!(
+            "UPDATE {target} t SET {} FROM {stage} s
+             WHERE {} AND {present} AND ROW({}) IS DISTINCT FROM ROW({})",
+            set.join(", "),
+            self.same_key(),
+            idents("t.", &self.compared),
+            idents("s.", &self.compared)
+        )
+    }
+
+    fn insert(&self) -> String {
+        let Self { target, stage, insertable, .. } = self;
+        let staged = || self.key.iter().chain(&self.compared).chain(&self.carried);
+        let constants = self.constants.iter().map(|(name, _)| name);
+        let values: String = self.constants.iter().map(|(_, value)| format!(", {value}")).collect();
+        format!(
+            "INSERT INTO {target} ({}, {MERGED_ON}, {INSERTED_ON})
+             SELECT {}{values}, {stamp}, {stamp} FROM {stage} s WHERE {insertable}
+             ON CONFLICT ({}) DO NOTHING",
+            idents("", staged().chain(constants)),
+            idents("s.", staged()),
+            idents("", &self.key),
+            stamp = self.stamp()
+        )
+    }
+}

@@ -1,0 +1,3 @@
+//! The service tables.
+
+pub mod migrations;

@@ -1,0 +1,152 @@
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::{TestDatabase, eventually, profile_dir};
+
+/// The real `pritok` with its variables and config folder. Clones share the folder.
+#[derive(Clone)]
+pub struct Pritok {
+    variables: BTreeMap<String, String>,
+    home: Arc<TempDir>,
+}
+
+/// A started process, killed when dropped. A failing test prints its log.
+pub struct Running {
+    child: Child,
+    output: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// `None` after death by a signal.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub log: String,
+}
+
+impl Pritok {
+    pub fn new(db: &TestDatabase) -> Self {
+        let home = Arc::new(tempfile::tempdir().expect("a temporary folder"));
+        let pritok = Self { variables: BTreeMap::new(), home };
+        fs::create_dir_all(pritok.config_dir().join("plugins")).expect("a config folder");
+        let (config_dir, home) = (pritok.config_dir(), pritok.home.path().to_owned());
+        pritok
+            .with("CDC1C_DB_URL", &db.url)
+            .with("PRITOK_CONFIG_DIR", config_dir.display())
+            .with("HOME", home.display())
+    }
+
+    pub fn with(&self, variable: &str, value: impl ToString) -> Self {
+        let mut changed = self.clone();
+        changed.variables.insert(variable.to_owned(), value.to_string());
+        changed
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.home.path().join("config")
+    }
+
+    pub fn write_config(&self, toml: &str) {
+        fs::write(self.config_dir().join("pritok.toml"), toml).expect("a settings file");
+    }
+
+    /// Copies a file into the plugins folder.
+    pub fn drop_plugin(&self, file: &Path) {
+        let name = file.file_name().expect("a file");
+        fs::copy(file, self.config_dir().join("plugins").join(name)).expect("a copy of the plugin");
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Running {
+        let output = tempfile::tempdir().expect("a temporary folder");
+        let sink = |name| File::create(output.path().join(name)).expect("a file for output");
+        let child = Command::new(profile_dir().join("pritok"))
+            .args(arguments)
+            .env_clear()
+            .envs(&self.variables)
+            .stdin(Stdio::null())
+            .stdout(sink("stdout"))
+            .stderr(sink("log"))
+            .spawn()
+            .expect("the program is not built: run the tests through scripts/test");
+        Running { child, output }
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Finished {
+        self.start(arguments).finish().await
+    }
+
+    /// Runs a command that must succeed.
+    pub async fn ok(&self, arguments: &[&str]) -> Finished {
+        self.run(arguments).await.exited(0)
+    }
+}
+
+impl Running {
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        self.read("log")
+    }
+
+    pub async fn wait_for_log(&self, text: &str) {
+        crate::until(&format!("{text:?} in the log"), || self.log().contains(text)).await;
+    }
+
+    /// Sends `TERM`, `KILL`, `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status();
+        assert!(sent.is_ok_and(|status| status.success()), "cannot send {name}");
+    }
+
+    pub async fn finish(mut self) -> Finished {
+        let child = &mut self.child;
+        let status =
+            eventually(async || child.try_wait().ok().flatten().ok_or("the process to end".to_owned())).await;
+        Finished { code: status.code(), stdout: self.read("stdout"), log: self.log() }
+    }
+
+    /// Stops it with SIGTERM, after which it must exit with 0.
+    pub async fn stop(self) -> Finished {
+        self.signal("TERM");
+        self.finish().await.exited(0)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- log of process {}\n{}", self.pid(), self.log());
+        }
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stdout, self.log);
+        self
+    }
+
+    #[track_caller]
+    pub fn logged(self, text: &str) -> Self {
+        assert!(self.log.contains(text), "no {text:?} in:\n{}", self.log);
+        self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in:\n{}", self.stdout))
+    }
+}
