@@ -74,6 +74,11 @@ impl<'a> Atom<'a> {
     }
 
     pub fn entry(&mut self, layout: &Layout, line: Line) {
+        self.projected_entry(layout, layout, line);
+    }
+
+    /// An entry addressed by the key of `layout`, with only the properties of `shown`.
+    pub fn projected_entry(&mut self, layout: &Layout, shown: &Layout, line: Line) {
         let (root, address) = (self.root, self.address(layout, line));
         if self.is_feed {
             self.push(&["\t<entry>\r\n"]);
@@ -91,9 +96,9 @@ impl<'a> Atom<'a> {
         );
         let trails =
             |property: &Property| self.behaviour.recorder_type_last && property.name == "Recorder_Type";
-        let (trailing, leading): (Vec<_>, Vec<_>) = wire_order(layout).partition(|property| trails(property));
+        let (trailing, leading): (Vec<_>, Vec<_>) = wire_order(shown).partition(|property| trails(property));
         leading.into_iter().for_each(|property| self.property(property, line, "\t"));
-        layout.collections.iter().for_each(|collection| self.collection(collection, line.owner));
+        shown.collections.iter().for_each(|collection| self.collection(collection, line.owner));
         trailing.into_iter().for_each(|property| self.property(property, line, "\t"));
         self.push(&["</m:properties>\r\n\t\t</content>\r\n\t</entry>\r\n"]);
     }
@@ -102,6 +107,14 @@ impl<'a> Atom<'a> {
         let address = self.address(layout, Line::entry(identity));
         self.out +=
             &format!("\t<at:deleted-entry ref=\"{}/{address}\" when=\"{}\"/>\r\n", self.root, self.now);
+    }
+
+    pub fn count(&mut self, total: usize) {
+        self.out += &format!("\t<m:count>{total}</m:count>\r\n");
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.out.len()
     }
 
     pub fn finish(mut self) -> Outcome {

@@ -35,11 +35,12 @@ impl Base {
         self.version += 1;
         let mut old_tables = mem::take(&mut self.tables);
         for (name, object) in &config.objects {
-            let table = match old_tables.remove(name) {
+            let mut table = match old_tables.remove(name) {
                 Some(old) if old.object == *object => old,
                 Some(old) => self.restructure(&old, Table::new(object)),
                 None => Table::new(object),
             };
+            table.version = self.version;
             self.tables.insert(name.clone(), table);
         }
         for node in &mut self.nodes {
@@ -81,7 +82,10 @@ impl Base {
 
     fn table_mut(&mut self, object: &str) -> &mut Table {
         self.version += 1;
-        self.tables.get_mut(object).unwrap_or_else(|| panic!("the configuration has no object {object}"))
+        let table =
+            self.tables.get_mut(object).unwrap_or_else(|| panic!("the configuration has no object {object}"));
+        table.version = self.version;
+        table
     }
 
     pub fn write(&mut self, object: &str, mut record: Record, register: bool) {

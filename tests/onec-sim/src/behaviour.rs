@@ -51,6 +51,19 @@ pub struct Behaviour {
     pub html_404: bool,
     /// How long every request takes at least. Default: no time.
     pub latency: Duration,
+    /// `$count` works; otherwise it gives 501. Default: on.
+    pub count: bool,
+    /// `$inlinecount=allpages` brings all rows, whatever `$skip` and `$top` say. Default: on.
+    pub inline_count_ignores_paging: bool,
+    /// Rows that `$orderby` leaves level are shuffled for each request, from this seed. Default: 1.
+    pub tie_seed: Option<u64>,
+    /// A page of more entries runs 1C out of memory. Default: no limit.
+    pub max_page_entries: Option<usize>,
+    /// A page of more bytes runs 1C out of memory. Default: no limit.
+    pub max_page_bytes: Option<usize>,
+    /// A query whose matching record sets hold more rows runs 1C out of memory, however small its `$top`.
+    /// Default: no limit.
+    pub max_loaded_rows: Option<usize>,
 }
 
 impl Default for Behaviour {
@@ -66,6 +79,12 @@ impl Default for Behaviour {
             iis: false,
             html_404: false,
             latency: Duration::ZERO,
+            count: true,
+            inline_count_ignores_paging: true,
+            tie_seed: Some(1),
+            max_page_entries: None,
+            max_page_bytes: None,
+            max_loaded_rows: None,
         }
     }
 }

@@ -86,6 +86,17 @@ impl Config {
         Some(if property.form == Form::CompositeType { self.wire_type(value) } else { value.into() })
     }
 
+    /// The reverse of [`Self::wire_type`]; `None` for a name that 1C would never send.
+    pub(crate) fn stored_type(&self, wire: &str) -> Option<String> {
+        if wire.starts_with("UnavailableEntities.") {
+            let mut stored = self.objects.keys().map(|name| format!("StandardODATA.{name}"));
+            // Tests also write such names directly, for types outside the configuration.
+            return Some(stored.find(|stored| self.wire_type(stored) == wire).unwrap_or_else(|| wire.into()));
+        }
+        let name = wire.strip_prefix("StandardODATA.").or_else(|| wire.strip_prefix("Edm."))?;
+        (!name.contains('.') && self.wire_type(wire) == wire).then(|| wire.into())
+    }
+
     /// 1C does not give away the name of an unpublished type.
     pub(crate) fn wire_type<'a>(&self, stored: &'a str) -> Cow<'a, str> {
         match stored.strip_prefix("StandardODATA.").and_then(|name| self.objects.get(name)) {

@@ -3,6 +3,7 @@
 use crate::field::{Field, Form, Kind, Property, Role};
 use crate::object::{Class, Object};
 use crate::record::Record;
+use crate::reply::Refusal;
 use crate::table::Key;
 
 pub(crate) const RECORD_SET: &str = "RecordSet";
@@ -72,6 +73,17 @@ impl Layout {
             rows: Self::flat(format!("{name}_RecordType"), properties),
         }];
         Self { collections, ..Self::flat(name.clone(), recorder) }
+    }
+
+    pub fn property(&self, name: &str) -> Result<&Property, Refusal> {
+        self.properties.iter().find(|property| property.name == name).ok_or_else(|| Refusal::no_segment(name))
+    }
+
+    pub fn collection(&self, name: &str) -> Result<&Collection, Refusal> {
+        self.collections
+            .iter()
+            .find(|collection| collection.name == name)
+            .ok_or_else(|| Refusal::no_segment(name))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Property> {

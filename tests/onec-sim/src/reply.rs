@@ -125,6 +125,10 @@ impl Refusal {
         Self::new(404, 9, "Экземпляр сущности не найден")
     }
 
+    pub fn no_segment(name: &str) -> Self {
+        Self::new(400, 10, format!("Сегмент пути {name} не найден!"))
+    }
+
     pub fn bad_option(message: impl Into<String>) -> Self {
         Self::new(400, 14, message)
     }

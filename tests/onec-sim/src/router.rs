@@ -14,6 +14,11 @@ const IIS_SEGMENT_CHARS: usize = 260;
 const APACHE_LINE_BYTES: usize = 8190;
 
 pub(crate) fn answer(shared: &Shared, request: &Request) -> Reply {
+    if request.kind() == RequestKind::Page
+        && let Some(hook) = shared.before_page.lock().as_mut()
+    {
+        hook(&request.logged());
+    }
     let behaviour = shared.behaviour.lock().clone();
     if let Some((status, message)) = web_server_objection(request, &behaviour) {
         return ErrorBody::WebServerHtml.reply(status, message);
@@ -81,6 +86,7 @@ fn route(shared: &Shared, request: &Request, behaviour: &Behaviour) -> Outcome {
             base.nodes[node].acknowledge(number);
             Ok(Reply::new(200, XML, ""))
         }
-        (_, _) => Err(Refusal::unsupported("чтение наборов сущностей")),
+        (_, Some(_)) => Err(Refusal::unsupported("чтение наборов сущностей")),
+        (_, None) => shared.reader.lock().read(&base, request, root, behaviour),
     }
 }

@@ -14,6 +14,7 @@ use crate::exchange::NodeState;
 use crate::fault::{Fault, Faults};
 use crate::node::Node;
 use crate::object::Object;
+use crate::reading::Restriction;
 use crate::record::Record;
 use crate::replay::Recordings;
 use crate::request::{LoggedRequest, ROOT_PATH, RequestKind};
@@ -63,6 +64,8 @@ impl Simulator {
             root: format!("{}://{address}{ROOT_PATH}", if options.tls { "https" } else { "http" }),
             base: Lock::new(Base::new(config, &options.node)),
             traffic: Lock::default(),
+            reader: Lock::default(),
+            before_page: Lock::default(),
             behaviour: Lock::new(options.behaviour),
             recordings: recordings.map(Lock::new),
         };
@@ -206,6 +209,62 @@ impl Simulator {
     fn find_node(&self, wanted: impl Fn(&NodeState) -> bool) -> Node {
         let index = self.shared.base.lock().nodes.iter().position(wanted);
         Node { shared: self.shared.clone(), index: index.expect("the configuration has such a plan") }
+    }
+}
+
+/// Reads of entity sets.
+impl Simulator {
+    /// Runs `hook` just before each page is read, so that it can change data between pages. It may use
+    /// the simulator, but not to set another hook.
+    pub fn before_page(&self, mut hook: impl FnMut(&Simulator, &LoggedRequest) + Send + 'static) {
+        // Weak, or the simulator would keep itself running.
+        let (shared, endpoint) = (Arc::downgrade(&self.shared), Arc::downgrade(&self.endpoint));
+        *self.shared.before_page.lock() = Some(Box::new(move |request| {
+            if let (Some(shared), Some(endpoint)) = (shared.upgrade(), endpoint.upgrade()) {
+                hook(&Self { shared, endpoint }, request);
+            }
+        }));
+    }
+
+    /// Takes away the right to read those entries of `object` that `forbidden` picks. Packages still bring them.
+    pub fn restrict(
+        &self,
+        object: &str,
+        how: Restriction,
+        forbidden: impl Fn(&Record) -> bool + Send + 'static,
+    ) {
+        self.shared.base.lock().config.expect(object);
+        self.shared.reader.lock().restrict(object, how, Box::new(forbidden));
+    }
+
+    /// Gives all rights back.
+    pub fn lift_restrictions(&self) {
+        self.shared.reader.lock().lift_restrictions();
+    }
+
+    /// The rows that a database with an index on date and one on key would have passed so far: `$skip`
+    /// plus `$top` within the matching range, rows that an unindexed filter rejects on the way, and for
+    /// record sets every row of every matching set.
+    pub fn rows_scanned(&self) -> u64 {
+        self.shared.reader.lock().rows_scanned
+    }
+
+    /// The most pages, key lookups and counts that were being answered at once.
+    /// [`Behaviour::latency`] makes overlaps likely enough to see.
+    pub fn peak_reads(&self) -> usize {
+        self.shared.traffic.lock().reads.peak
+    }
+
+    /// The most requests of any kind that were being answered at once.
+    pub fn peak_requests(&self) -> usize {
+        self.shared.traffic.lock().requests.peak
+    }
+
+    /// Starts the count of scanned rows and both peaks afresh.
+    pub fn reset_meters(&self) {
+        self.shared.reader.lock().rows_scanned = 0;
+        let mut traffic = self.shared.traffic.lock();
+        (traffic.reads.peak, traffic.requests.peak) = (traffic.reads.now, traffic.requests.now);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::fault::Fault;
 use crate::reply::{Body, HTML, Reply, XML};
 use crate::request::Request;
 use crate::router;
-use crate::state::Shared;
+use crate::state::{Running, Shared};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// hyper drops what it has buffered when a body fails, so a cut waits for the bytes before it to leave.
@@ -29,6 +29,7 @@ type Frames = mpsc::Sender<io::Result<Frame<Bytes>>>;
 
 /// An error means that the connection is to be reset.
 pub(crate) async fn respond(shared: Arc<Shared>, request: Request) -> io::Result<Response<WireBody>> {
+    let running = Running::new(&shared, request.kind());
     let fault = shared.traffic.lock().arrive(request.logged());
     let latency = shared.behaviour.lock().latency;
     if !latency.is_zero() {
@@ -66,6 +67,7 @@ pub(crate) async fn respond(shared: Arc<Shared>, request: Request) -> io::Result
             reply
         }
     };
+    drop(running);
     send(reply, fault).await
 }
 

@@ -7,7 +7,8 @@ mod trade;
 pub use company::Company;
 pub use every_class::{every_class, every_class_samples};
 pub use trade::{
-    COUNTERPARTIES, ORDER, ORDERED, OrderLine, PRODUCTS, order, order_movements, product, trade,
+    COUNTERPARTIES, ORDER, ORDERED, OrderLine, PRODUCTS, order, order_history, order_movements, product,
+    trade,
 };
 
 /// The exchange plan of every preset.

@@ -1,7 +1,9 @@
 //! A small part of a trading configuration.
 
+use chrono::{NaiveDate, TimeDelta};
+
 use super::PLAN;
-use crate::{Config, Kind, Object, Plan, Record};
+use crate::{Config, Kind, Object, Plan, Record, guid};
 
 /// The catalog of products.
 pub const PRODUCTS: &str = "Catalog_Номенклатура";
@@ -99,6 +101,19 @@ pub fn order_movements(guid: &str, date: &str, lines: &[OrderLine]) -> Record {
             .set("Заказано", line.quantity)
     };
     Record::record_set(ORDER, guid, lines.iter().zip(1..).map(row))
+}
+
+/// `count` posted orders of `lines` lines each, one every ten minutes from 2020 on: the entry for
+/// [`ORDER`] and the one for [`ORDERED`]. Order `n`, counted from 0, has `guid(n)`.
+pub fn order_history(count: u64, lines: u64) -> impl Iterator<Item = (Record, Record)> {
+    let start = NaiveDate::from_ymd_opt(2020, 1, 1).and_then(|day| day.and_hms_opt(0, 0, 0));
+    let start = start.expect("the date exists");
+    (0..count).map(move |n| {
+        let date = (start + TimeDelta::minutes(10 * n as i64)).format("%Y-%m-%dT%H:%M:%S").to_string();
+        let line = |line| OrderLine::new(&guid(u64::MAX / 2 + (n + line) % 1000), line + 1, 1050 + n % 977);
+        let lines: Vec<_> = (0..lines).map(line).collect();
+        (order(&guid(n), &format!("{n:09}"), &date, &lines), order_movements(&guid(n), &date, &lines))
+    })
 }
 
 /// 1C sends no trailing zeros.

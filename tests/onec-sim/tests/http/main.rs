@@ -3,4 +3,5 @@
 mod client;
 mod exchange;
 mod faults;
+mod reading;
 mod serving;
