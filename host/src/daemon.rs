@@ -3,13 +3,18 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::config::{Mode, Settings};
+use crate::config::{ExchangeSettings, Mode, Settings, missing};
 use crate::database::DatabaseSettings;
 use crate::error::Result;
-use crate::retry::Backoff;
+use crate::onec::Base;
+use crate::onec::exchange::Exchange;
+use crate::retry::{self, Backoff};
 use crate::warehouse::Warehouse;
 
 /// The parts of the daemon, each of which can have a process of its own.
@@ -67,10 +72,62 @@ impl Warehouses {
 }
 
 pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationToken) -> Result<()> {
-    let warehouses = Warehouses::default();
-    if options.includes(Part::Handlers) {
-        warehouses.open(&settings.database, options.mode, stop).await?;
+    if settings.exchanges.is_empty() && options.only != [Part::Handlers] {
+        return Err(missing("odata_url"));
     }
-    warehouses.close().await;
-    Ok(())
+    let bases: Vec<_> =
+        settings.exchanges.iter().map(|exchange| Base::new(&exchange.base)).collect::<Result<_>>()?;
+    let daemon = Daemon { options, warehouses: Warehouses::default(), stop: stop.child_token() };
+
+    let mut jobs = Vec::new();
+    if options.includes(Part::Replication) {
+        let exchanges = settings.exchanges.iter().zip(&bases);
+        jobs.extend(exchanges.map(|(exchange, base)| daemon.replicate(exchange, base).boxed_local()));
+    }
+    let mut outcome = daemon.run_all(jobs).await;
+    if options.includes(Part::Handlers) {
+        outcome = outcome.and(daemon.warehouses.open(&settings.database, options.mode, stop).await.map(drop));
+    }
+    daemon.warehouses.close().await;
+    outcome
+}
+
+struct Daemon<'a> {
+    options: &'a RunOptions,
+    warehouses: Warehouses,
+    stop: CancellationToken,
+}
+
+impl Daemon<'_> {
+    /// Gives the first failure. In a loop a job fails only when no retry can help, which stops the others.
+    async fn run_all(&self, jobs: Vec<LocalBoxFuture<'_, Result<()>>>) -> Result<()> {
+        let stopping = |outcome: &Result<()>| {
+            if outcome.is_err() && self.options.mode == Mode::Loop {
+                self.stop.cancel();
+            }
+        };
+        let outcomes = join_all(jobs.into_iter().map(|job| job.inspect(stopping))).await;
+        let mut failures = outcomes.into_iter().filter_map(Result::err);
+        let first = failures.next();
+        failures.for_each(|error| tracing::error!("{}", retry::explain(&error)));
+        first.map_or(Ok(()), Err)
+    }
+
+    async fn replicate(&self, settings: &ExchangeSettings, base: &Base) -> Result<()> {
+        let RunOptions { mode, acknowledge, .. } = *self.options;
+        let replicating = async {
+            let Some(exchange) = Exchange::find(settings, base, mode, &self.stop).await? else {
+                return Ok(());
+            };
+            let Some(warehouse) = self.warehouses.open(&settings.database, mode, &self.stop).await? else {
+                return Ok(());
+            };
+            exchange.follow(&warehouse, acknowledge).await
+        };
+        replicating
+            .instrument(
+                tracing::error_span!("exchange", plan = %settings.plan.as_deref().unwrap_or_default()),
+            )
+            .await
+    }
 }

@@ -8,5 +8,6 @@ pub mod daemon;
 pub mod database;
 pub mod error;
 pub mod model;
+pub mod onec;
 pub mod retry;
 pub mod warehouse;

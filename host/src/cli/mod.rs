@@ -2,6 +2,7 @@
 
 mod logging;
 mod output;
+mod quarantine;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +33,9 @@ struct Cli {
 enum Command {
     /// Replicate and run handlers (the default)
     Run(RunArgs),
+    /// Entries that could not be stored
+    #[command(subcommand)]
+    Quarantine(quarantine::Command),
 }
 
 #[derive(Args, Default)]
@@ -79,6 +83,7 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
             Command::Run(run) => {
                 daemon::run(&settings, &run.options(cli.run, &settings), &stop_on_signal()?).await
             }
+            Command::Quarantine(command) => quarantine::run(command, &settings).await,
         }
     });
     runtime.shutdown_background();

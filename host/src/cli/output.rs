@@ -2,6 +2,36 @@
 
 use std::io::Write;
 
+use serde::Serialize;
+
 pub fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "pritok: {message}");
+}
+
+pub fn print(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn bytes(bytes: &[u8]) {
+    let _ = std::io::stdout().write_all(bytes);
+}
+
+pub fn json(report: &impl Serialize) {
+    if serde_json::to_writer_pretty(std::io::stdout().lock(), report).is_ok() {
+        print("");
+    }
+}
+
+/// Aligned columns. Control characters in a cell are blanked, so that data cannot drive the terminal.
+pub fn table(headers: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    let headers = headers.iter().map(|header| (*header).to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(headers).chain(rows).collect();
+    let width = |at: usize| rows.iter().filter_map(|row| row.get(at)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    for row in &rows {
+        let padded = row.iter().zip(&widths).map(|(cell, width)| {
+            cell.replace(char::is_control, " ") + &" ".repeat(width + 2 - cell.chars().count())
+        });
+        print(padded.collect::<String>().trim_end());
+    }
 }

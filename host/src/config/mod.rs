@@ -18,7 +18,7 @@ use section::Section;
 pub use section::missing;
 
 use crate::database::DatabaseSettings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -43,6 +43,18 @@ impl Settings {
     /// `flags` are pairs of a key and its value.
     pub fn load(config_dir: &Path, environment: &Environment, flags: &[(&str, String)]) -> Result<Self> {
         Self::resolve(config_dir, FileTable::read(config_dir, environment)?, environment, flags)
+    }
+
+    /// The first exchange that fills the default warehouse, for commands that need its 1C base.
+    pub fn base_of_warehouse(&self) -> Result<&ExchangeSettings> {
+        let found = self.exchanges.iter().find(|exchange| exchange.database.schema == self.database.schema);
+        match found {
+            None if self.exchanges.is_empty() => Err(missing("odata_url")),
+            None => {
+                Err(Error::settings("each exchange has a schema of its own: choose one with --db-schema"))
+            }
+            Some(exchange) => Ok(exchange),
+        }
     }
 
     fn resolve(

@@ -1,5 +1,7 @@
 //! PostgreSQL's binary `COPY` format. Each function appends to a buffer and allocates nothing else.
 
+use std::ops::RangeInclusive;
+
 use chrono::NaiveDateTime;
 
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -77,6 +79,8 @@ pub struct Decimal<'a> {
 }
 
 impl<'a> Decimal<'a> {
+    pub const ZERO: Self = Self { negative: false, whole: b"0", fraction: b"", exponent: 0 };
+
     pub fn parse(text: &'a str) -> Option<Self> {
         let (negative, unsigned) = match text.strip_prefix('-') {
             Some(rest) => (true, rest),
@@ -112,6 +116,12 @@ impl<'a> Decimal<'a> {
         Some((lowest, powers.rfind(|&power| self.digit(power) != 0).unwrap_or(lowest)))
     }
 
+    /// The powers of 10,000, PostgreSQL's base, that the number spans. Zero spans none.
+    pub fn groups(&self) -> RangeInclusive<i64> {
+        let (lowest, highest) = self.span().unwrap_or((4, 0));
+        lowest.div_euclid(4)..=highest.div_euclid(4)
+    }
+
     /// The shortest plain spelling, which is also what PostgreSQL prints after `trim_scale`.
     pub fn canonical(&self) -> String {
         let Some((lowest, highest)) = self.span() else { return "0".to_owned() };
@@ -127,17 +137,15 @@ impl<'a> Decimal<'a> {
 }
 
 pub fn numeric(out: &mut Vec<u8>, value: Decimal<'_>) {
-    // PostgreSQL counts in base 10,000; the weight is the power of the first such digit.
-    let span = value.span();
-    let (last, weight) =
-        span.map_or((1, 0), |(lowest, highest)| (lowest.div_euclid(4), highest.div_euclid(4)));
-    let sign = if value.negative && span.is_some() { 0x4000 } else { 0 };
+    let groups = value.groups();
+    let (count, weight) = (groups.end() - groups.start() + 1, *groups.end());
+    let sign = if value.negative && count > 0 { 0x4000 } else { 0 };
     let scale = (value.fraction.len() as i64 - value.exponent).max(0);
+    let digits = groups
+        .rev()
+        .map(|group| (0..4).rev().fold(0, |sum, place| sum * 10 + i64::from(value.digit(group * 4 + place))));
     sized(out, |out| {
-        let groups = (last..=weight).rev().map(|group| {
-            (0..4).rev().fold(0, |sum, place| sum * 10 + i64::from(value.digit(group * 4 + place)))
-        });
-        for word in [weight - last + 1, weight, sign, scale].into_iter().chain(groups) {
+        for word in [count, weight, sign, scale].into_iter().chain(digits) {
             out.extend_from_slice(&(word as i16).to_be_bytes());
         }
     });

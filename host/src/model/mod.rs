@@ -4,3 +4,4 @@ pub mod copy;
 pub mod names;
 pub mod quote;
 pub mod table;
+pub mod value;

@@ -16,6 +16,9 @@ pub const SERVICE_COLUMNS: [(&str, &str); 4] = [
 /// PostgreSQL's limits on a table and on an index.
 pub const MAX_COLUMNS: usize = 1600;
 pub const MAX_KEY_COLUMNS: usize = 32;
+/// An index entry holds 2,704 bytes, headers and padding included.
+pub const MAX_KEY_BYTES: usize = 2500;
+const MAX_HEAP_ROW_BYTES: usize = 8160;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ColumnType {
@@ -106,6 +109,12 @@ impl Table {
         (0..self.group_len).all(|at| self.key.contains(&at))
     }
 
+    /// The bytes of a heap row that are left for the columns after the group.
+    pub fn room_in_row(&self) -> usize {
+        let (header, service_columns, group) = (32 + self.columns.len() / 8, 40, 32 * self.group_len);
+        MAX_HEAP_ROW_BYTES.saturating_sub(header + service_columns + group)
+    }
+
     /// Why PostgreSQL cannot hold this table, if so.
     pub fn too_wide(&self) -> Option<String> {
         let (origin, columns, key) =
@@ -132,3 +141,16 @@ pub struct Object {
     /// The object's own table first, then those of its table parts.
     pub tables: Vec<Table>,
 }
+
+impl Object {
+    /// The columns that identify an entry, in the order of an [`EntryKey`].
+    pub fn key_columns(&self) -> Vec<(usize, &Column)> {
+        let mut columns: Vec<_> = self.tables[0].group().iter().enumerate().collect();
+        columns.sort_by_key(|(_, column)| &column.origin);
+        columns
+    }
+}
+
+/// The canonical values that identify an entry. They stand in the order of their fields' names,
+/// which can be had from the entry alone when its object is not known yet.
+pub type EntryKey = Vec<String>;

@@ -1,5 +1,6 @@
 //! The merge engine: staged rows into a table, set-wise, touching only the rows that differ.
 
+use std::fmt;
 use std::ops::AddAssign;
 
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -50,6 +51,12 @@ pub struct Counts {
 impl Counts {
     pub fn total(self) -> u64 {
         self.inserted + self.updated + self.deleted
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} rows inserted, {} updated, {} flagged", self.inserted, self.updated, self.deleted)
     }
 }
 

@@ -1,7 +1,11 @@
 //! The PostgreSQL side: the shape of data tables, merging into them, and the service tables.
 
+pub mod batch;
 pub mod merge;
+pub mod schema;
+mod stage;
 pub mod state;
+pub mod store;
 
 use crate::coordination::ownership::Leases;
 use crate::coordination::writes;

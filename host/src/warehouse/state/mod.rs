@@ -1,3 +1,8 @@
 //! The service tables.
 
+pub mod log;
 pub mod migrations;
+pub mod names;
+pub mod nodes;
+pub mod objects;
+pub mod quarantine;

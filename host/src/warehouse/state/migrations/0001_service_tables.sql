@@ -25,6 +25,8 @@ CREATE TABLE metadata_objects_1c (
     last_full_load_rows_modified bigint,
     last_full_load_minutes double precision,
     merged_on timestamptz,
+    -- When a package first brought the object.
+    first_met_at timestamptz DEFAULT NULL,
     -- Rises with each order, so that a load under way does not answer one made after its start.
     full_load_orders bigint NOT NULL DEFAULT 0
 );

@@ -1,0 +1,168 @@
+//! `pritok quarantine`.
+
+use std::collections::BTreeMap;
+
+use clap::Subcommand;
+use serde_json::json;
+use sqlx::PgConnection;
+
+use super::output;
+use crate::config::Settings;
+use crate::database::Database;
+use crate::error::{Error, ErrorKind, Result};
+use crate::onec::{self, Base};
+use crate::warehouse::Warehouse;
+use crate::warehouse::state::quarantine::{self, Quarantined, Selection};
+
+const RETRIED_AT_ONCE: i64 = 1000;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the entries that wait
+    List {
+        /// Also those that were stored or superseded since
+        #[arg(long)]
+        all: bool,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print an entry as 1C sent it, with the reason
+    Show {
+        id: i64,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Try to store entries again; exits with 1 if any stays
+    Retry {
+        /// Without any, all that wait
+        ids: Vec<i64>,
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub async fn run(command: Command, settings: &Settings) -> Result<()> {
+    let db = Warehouse::open(&settings.database).await?.db;
+    let mut conn = db.connect("quarantine").await?;
+    match command {
+        Command::List { all, json } => {
+            let entries =
+                quarantine::list(&mut conn, Selection { with_resolved: all, ..Selection::default() }).await?;
+            report(&entries, json);
+            Ok(())
+        }
+        Command::Show { id, json } => show(&mut conn, id, json).await,
+        Command::Retry { ids, json } => retry(settings, &db, &mut conn, &ids, json).await,
+    }
+}
+
+fn state(entry: &Quarantined) -> &str {
+    entry.resolution.as_deref().unwrap_or("waiting")
+}
+
+fn report(entries: &[Quarantined], json: bool) {
+    let row = |entry: &Quarantined| {
+        vec![
+            entry.id.to_string(),
+            state(entry).to_owned(),
+            entry.message_no.to_string(),
+            entry.object.clone(),
+            entry.key.as_ref().map_or_else(|| "(unreadable)".to_owned(), |key| key.join(", ")),
+            entry.reason.clone(),
+        ]
+    };
+    match entries {
+        _ if json => output::json(&entries),
+        [] => output::print("No entry is waiting in quarantine."),
+        _ => output::table(&["ID", "STATE", "PACKAGE", "OBJECT", "KEY", "REASON"], entries.iter().map(row)),
+    }
+}
+
+/// Fails unless each id names an entry.
+async fn find(conn: &mut PgConnection, ids: &[i64]) -> Result<Vec<Quarantined>> {
+    let found =
+        quarantine::list(conn, Selection { ids: Some(ids), with_resolved: true, ..Selection::default() })
+            .await?;
+    match ids.iter().find(|id| !found.iter().any(|entry| entry.id == **id)) {
+        Some(id) => Err(Error::settings(format!(
+            "there is no entry {id}: `pritok quarantine list --all` shows the ids"
+        ))),
+        None => Ok(found),
+    }
+}
+
+async fn show(conn: &mut PgConnection, id: i64, json: bool) -> Result<()> {
+    for entry in find(conn, &[id]).await? {
+        let mut xml = Vec::new();
+        if !json {
+            report(std::slice::from_ref(&entry), false);
+            output::print("");
+        }
+        for number in 0.. {
+            match quarantine::piece(conn, id, number).await? {
+                Some(piece) if json => xml.extend(piece),
+                Some(piece) => output::bytes(&piece),
+                None => break,
+            }
+        }
+        if json {
+            let mut report = json!(entry);
+            report["xml"] = String::from_utf8_lossy(&xml).into();
+            output::json(&report);
+        } else {
+            output::print("");
+        }
+    }
+    Ok(())
+}
+
+async fn retry(
+    settings: &Settings,
+    db: &Database,
+    conn: &mut PgConnection,
+    ids: &[i64],
+    json: bool,
+) -> Result<()> {
+    let base = Base::new(&settings.base_of_warehouse()?.base)?;
+    // Those named, and those that stay: the rest are only counted, however many they are.
+    let (mut reported, mut counts) = (Vec::new(), BTreeMap::new());
+    let mut selection = Selection { limit: Some(RETRIED_AT_ONCE), ..Selection::default() };
+    if !ids.is_empty() {
+        find(conn, ids).await?;
+        (selection.ids, selection.with_resolved) = (Some(ids), true);
+    }
+    loop {
+        let mut entries = quarantine::list(conn, selection).await?;
+        let tried: Vec<_> = entries.iter().map(|entry| entry.id).collect();
+        let Some(&last) = tried.last() else { break };
+        selection.after = last;
+        entries.retain(|entry| entry.resolution.is_none());
+        onec::quarantine::retry(&base, db, conn, &entries).await?;
+        for entry in find(conn, &tried).await? {
+            *counts.entry(state(&entry).to_owned()).or_insert(0) += 1;
+            reported.extend((!ids.is_empty() || entry.resolution.is_none()).then_some(entry));
+        }
+    }
+
+    let count = |state| counts.get(state).copied().unwrap_or(0u64);
+    let (stored, superseded, waiting) = (count("stored"), count("superseded"), count("waiting"));
+    if json {
+        output::json(
+            &json!({ "stored": stored, "superseded": superseded, "waiting": waiting, "entries": reported }),
+        );
+    } else {
+        if !reported.is_empty() {
+            report(&reported, false);
+        }
+        output::print(&format!(
+            "{stored} stored, {superseded} superseded by newer data, {waiting} still waiting."
+        ));
+    }
+    match waiting {
+        0 => Ok(()),
+        _ => Err(Error::new(
+            ErrorKind::Refused,
+            "some entries stay in quarantine: cure their reasons, or save those objects again in 1C",
+        )),
+    }
+}

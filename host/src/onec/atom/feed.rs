@@ -1,0 +1,269 @@
+//! A feed's envelope: its entries, each to its object or to quarantine.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Read;
+use std::rc::Rc;
+
+use quick_xml::events::BytesStart;
+use quick_xml::name::{NamespaceResolver, ResolveResult};
+
+use super::address::Address;
+use super::entry::EntryReader;
+use crate::model::table::EntryKey;
+use crate::onec::metadata::Metadata;
+use crate::onec::metadata::layout::Layout;
+use crate::onec::reply::Reply;
+use crate::onec::xml::{self, Xml, XmlResult, refuse};
+use crate::onec::{NAMESPACE, excerpt};
+use crate::warehouse::batch::{Batch, Group, Reject};
+
+const ATOM: &str = "http://www.w3.org/2005/Atom";
+const TOMBSTONES: &str = "http://purl.org/atompub/tombstones/1.0";
+const ODATA_METADATA: &str = "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata";
+
+/// The children of a feed that Atom defines and that carry no data.
+const DESCRIPTIVE: [&str; 11] = [
+    "author",
+    "category",
+    "contributor",
+    "generator",
+    "icon",
+    "id",
+    "logo",
+    "rights",
+    "subtitle",
+    "title",
+    "updated",
+];
+
+const MAX_ADDRESS_BYTES: usize = 64 << 10;
+const MAX_NAME_LETTERS: usize = 300;
+
+pub struct Rules<'a> {
+    pub metadata: &'a Metadata,
+    /// Objects that the warehouse cannot take, each with the reason.
+    pub refused: &'a HashMap<String, String>,
+    pub max_row_bytes: usize,
+}
+
+pub struct Feed {
+    pub batch: Batch,
+    /// Objects whose entries were stored, but are not quite as `$metadata` describes them.
+    pub drifted: BTreeSet<String>,
+}
+
+enum Child {
+    Feed,
+    Entry,
+    Deleted(Option<Address>),
+    Descriptive,
+    Unknown(String),
+}
+
+fn classify(tag: &BytesStart<'_>, namespaces: &NamespaceResolver) -> Child {
+    let namespace = match namespaces.resolve_element(tag.name()).0 {
+        ResolveResult::Bound(namespace) => namespace.into_inner(),
+        _ => "",
+    };
+    match (namespace, xml::name(tag)) {
+        (ATOM, "feed") => Child::Feed,
+        (ATOM, "entry") => Child::Entry,
+        (TOMBSTONES, "deleted-entry") => {
+            Child::Deleted(xml::attribute(tag, "ref").and_then(|at| Address::parse(&at)))
+        }
+        // A link to a next page means that this is not the whole of the reply.
+        (ATOM, "link") if xml::attribute(tag, "rel").as_deref() == Some("next") => {
+            Child::Unknown("link rel=\"next\"".into())
+        }
+        (ATOM, "link") | (ODATA_METADATA, "count") => Child::Descriptive,
+        (ATOM, name) if DESCRIPTIVE.contains(&name) => Child::Descriptive,
+        _ => Child::Unknown(excerpt(tag.name().into_inner(), 60)),
+    }
+}
+
+/// Reads a reply to its closing tag. An error means that nothing in it can be trusted.
+pub fn read(reply: &Reply, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
+    let mut xml = Xml::new(reply.bytes(0..reply.len()))?;
+    let mut namespaces = NamespaceResolver::default();
+    let (root, envelope) = xml.root(|tag| {
+        let root = namespaces.push(tag).map(|()| classify(tag, &namespaces));
+        (root, tag.replace('\0', ""))
+    })?;
+    if !matches!(root, Ok(Child::Feed)) {
+        return refuse(format!("is not an Atom feed: it begins with <{}>", excerpt(&envelope, 120)));
+    }
+
+    let mut reader = FeedReader {
+        reply,
+        rules,
+        feed: Feed { batch, drifted: BTreeSet::new() },
+        layouts: HashMap::new(),
+        entry: EntryReader::new(rules.max_row_bytes),
+    };
+    reader.feed.batch.envelope = envelope;
+    loop {
+        let child = xml.child(|tag| namespaces.with(tag, |namespaces| classify(tag, namespaces)))?;
+        if xml.take_stray_text() {
+            return refuse("has text between its entries");
+        }
+        match child {
+            None => break,
+            Some(Ok(Child::Entry)) => reader.entry(&mut xml)?,
+            Some(Ok(Child::Deleted(address))) => reader.deleted(&mut xml, address)?,
+            Some(Ok(Child::Descriptive)) => xml.skip()?,
+            Some(Ok(Child::Feed)) => return refuse("has a feed inside its feed"),
+            Some(Ok(Child::Unknown(name))) => {
+                return refuse(format!("has the unknown element <{name}> in its feed"));
+            }
+            Some(Err(error)) => {
+                return refuse(format!("has a bad namespace: {}", excerpt(&error.to_string(), 200)));
+            }
+        }
+    }
+    xml.finish()?;
+    Ok(reader.feed)
+}
+
+struct FeedReader<'a> {
+    reply: &'a Reply,
+    rules: &'a Rules<'a>,
+    feed: Feed,
+    layouts: HashMap<String, Rc<Layout>>,
+    entry: EntryReader,
+}
+
+/// What an entry has told of itself so far.
+#[derive(Default)]
+struct Heading {
+    address: Vec<u8>,
+    object: Option<String>,
+    /// Set once the properties have been met.
+    layout: Option<Result<Rc<Layout>, String>>,
+}
+
+impl Heading {
+    fn address(&self) -> Option<Address> {
+        Address::parse(std::str::from_utf8(&self.address).ok()?)
+    }
+
+    fn object(&self) -> String {
+        let name = self.object.clone().or_else(|| Some(self.address()?.object));
+        excerpt(&name.unwrap_or_default(), MAX_NAME_LETTERS)
+    }
+}
+
+enum Part {
+    Address,
+    Category(Option<String>),
+    Content,
+    Properties,
+    Other,
+}
+
+fn part(tag: &BytesStart<'_>) -> Part {
+    match xml::name(tag) {
+        "id" => Part::Address,
+        "category" => Part::Category(
+            xml::attribute(tag, "term").and_then(|term| Some(term.strip_prefix(NAMESPACE)?.to_owned())),
+        ),
+        "content" => Part::Content,
+        "properties" => Part::Properties,
+        _ => Part::Other,
+    }
+}
+
+impl FeedReader<'_> {
+    /// Also readies the entry reader for an entry of the object.
+    fn begin(&mut self, object: &str) -> Result<Rc<Layout>, String> {
+        if object.is_empty() {
+            return Err("the entry does not name its type".to_owned());
+        }
+        if let Some(reason) = self.rules.refused.get(object) {
+            return Err(reason.clone());
+        }
+        let layout = match self.layouts.get(object) {
+            Some(layout) => layout.clone(),
+            None => {
+                let layout = Rc::new(self.rules.metadata.layout(object)?);
+                self.layouts.entry(object.to_owned()).or_insert(layout).clone()
+            }
+        };
+        self.entry.begin(&layout);
+        Ok(layout)
+    }
+
+    fn entry(&mut self, xml: &mut Xml<impl Read>) -> XmlResult<()> {
+        let start = xml.tag_start();
+        let mut heading = Heading::default();
+        self.parts(xml, &mut heading)?;
+        xml.take_stray_text();
+
+        let layout = heading.layout.take().unwrap_or_else(|| Err("the entry has no properties".to_owned()));
+        let (reason, key) = match layout {
+            Ok(layout) => match self.entry.finish(&layout, &mut self.feed.batch)? {
+                Ok(group) => return self.accept(&layout, &group),
+                Err(reason) => {
+                    let fits = |key: &EntryKey| key.len() == layout.object.tables[0].group_len;
+                    (reason, self.entry.key(&layout).or_else(|| heading.address()?.key().filter(fits)))
+                }
+            },
+            Err(reason) => (reason, heading.address().and_then(|address| address.key())),
+        };
+        self.reject(Reject { object: heading.object(), key, reason }, start..xml.position())
+    }
+
+    fn parts(&mut self, xml: &mut Xml<impl Read>, heading: &mut Heading) -> XmlResult<()> {
+        while let Some(part) = xml.child(part)? {
+            match part {
+                Part::Address => {
+                    if xml.text(&mut heading.address, MAX_ADDRESS_BYTES)?.is_err() {
+                        heading.address.clear();
+                    }
+                }
+                Part::Content => self.parts(xml, heading)?,
+                Part::Properties => {
+                    let layout = match heading.layout {
+                        None => self.begin(&heading.object()),
+                        Some(_) => Err("the entry has two sets of properties".to_owned()),
+                    };
+                    match heading.layout.insert(layout) {
+                        Ok(layout) => self.entry.read(xml, layout, &mut self.feed.batch)?,
+                        Err(_) => xml.skip()?,
+                    }
+                }
+                Part::Category(object) => {
+                    heading.object = heading.object.take().or(object);
+                    xml.skip()?;
+                }
+                Part::Other => xml.skip()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn deleted(&mut self, xml: &mut Xml<impl Read>, address: Option<Address>) -> XmlResult<()> {
+        let start = xml.tag_start();
+        xml.skip()?;
+        let address = address.unwrap_or(Address { object: String::new(), fields: None });
+        let object = excerpt(&address.object, MAX_NAME_LETTERS);
+        let (reason, key) = match self.begin(&object) {
+            Ok(layout) => match self.entry.delete(&layout, &address, &mut self.feed.batch)? {
+                Ok(group) => return self.accept(&layout, &group),
+                Err(reason) => (reason, self.entry.key(&layout)),
+            },
+            Err(reason) => (reason, address.key()),
+        };
+        self.reject(Reject { object, key, reason }, start..xml.position())
+    }
+
+    fn accept(&mut self, layout: &Layout, group: &Group) -> XmlResult<()> {
+        if self.entry.drifted && !self.feed.drifted.contains(&layout.object.name) {
+            self.feed.drifted.insert(layout.object.name.clone());
+        }
+        Ok(self.feed.batch.accept(&layout.object, group)?)
+    }
+
+    fn reject(&mut self, reject: Reject, bytes: std::ops::Range<u64>) -> XmlResult<()> {
+        Ok(self.feed.batch.reject(reject, self.reply.bytes(bytes))?)
+    }
+}

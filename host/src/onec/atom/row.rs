@@ -1,0 +1,154 @@
+//! One element's properties: gathered as text in whatever order they come, then encoded in the
+//! order of the table's columns. The buffers serve row after row.
+
+use std::io::Read;
+use std::ops::Range;
+
+use super::{cell, nested};
+use crate::model::table::{ColumnType, Table};
+use crate::model::value::Value;
+use crate::onec::metadata::layout::{Reading, RowLayout};
+use crate::onec::xml::{TextFault, Xml, XmlResult};
+
+#[derive(Default)]
+pub struct Row {
+    texts: Vec<u8>,
+    /// By column; `None` for a property that was not sent.
+    spans: Vec<Option<Range<usize>>>,
+}
+
+/// What encoding some of a row's columns found.
+#[derive(Debug, Default)]
+pub struct Encoded {
+    /// The row is marked for deletion, or inactive.
+    pub flagged: bool,
+    /// The row is not quite as `$metadata` describes it, which may therefore be stale.
+    pub drifted: bool,
+    pub line_number: Option<i64>,
+}
+
+impl Row {
+    pub fn begin(&mut self, layout: &RowLayout) {
+        self.texts.clear();
+        self.spans.clear();
+        self.spans.resize(layout.cells.len(), None);
+    }
+
+    pub fn set(&mut self, at: usize, text: &str) {
+        let start = self.texts.len();
+        self.texts.extend_from_slice(text.as_bytes());
+        self.spans[at] = Some(start..self.texts.len());
+    }
+
+    /// Reads the open element as the value of a column. Of two, the later stands.
+    #[inline]
+    pub fn read(
+        &mut self,
+        xml: &mut Xml<impl Read>,
+        table: &Table,
+        at: usize,
+        limit: usize,
+    ) -> XmlResult<Result<(), String>> {
+        let start = self.texts.len();
+        let read = match table.columns[at].ty {
+            ColumnType::Jsonb => nested::read(xml, &mut self.texts, limit)?,
+            _ => xml.text(&mut self.texts, limit)?,
+        };
+        if let Err(fault) = read {
+            self.texts.truncate(start);
+            return Ok(Err(field_fault(table, at, &describe(fault, limit))));
+        }
+        self.spans[at] = Some(start..self.texts.len());
+        Ok(Ok(()))
+    }
+
+    pub fn has(&self, at: usize) -> bool {
+        self.spans[at].is_some()
+    }
+
+    pub fn is_blank(&self, at: usize) -> bool {
+        self.spans[at].as_ref().is_none_or(Range::is_empty)
+    }
+
+    #[inline]
+    fn text(&self, at: usize) -> Result<&str, String> {
+        let bytes = &self.texts[self.spans[at].clone().unwrap_or_default()];
+        std::str::from_utf8(bytes).map_err(|_| "holds bytes that are not UTF-8".to_owned())
+    }
+
+    #[inline]
+    pub fn value(&self, layout: &RowLayout, table: &Table, at: usize) -> Result<Value<'_>, String> {
+        let (cell, ty) = (layout.cells[at], table.columns[at].ty);
+        let read = || match cell.reading {
+            Reading::Plain => cell::plain(self.text(at)?, ty),
+            Reading::TypeName => cell::plain(cell::short_type_name(self.text(at)?), ty),
+            Reading::Composite { type_at } if cell.in_key => {
+                cell::composite_in_key(self.text(at)?, self.text(type_at)?)
+            }
+            Reading::Composite { type_at } => cell::composite(self.text(at)?, self.text(type_at)?),
+            Reading::Reference { value_at, type_at } => {
+                Ok(cell::reference(self.text(value_at)?, self.text(type_at)?))
+            }
+        };
+        match read() {
+            Ok(Value::Null) if cell.in_key => Ok(Value::empty(ty)),
+            Ok(value) => Ok(value),
+            Err(fault) => Err(field_fault(table, at, &fault)),
+        }
+    }
+
+    /// Appends the given columns to `out` as `COPY` fields, and those in the key to `key` as well.
+    /// A column that was not sent is written too: an old value must not outlive it.
+    pub fn encode(
+        &self,
+        layout: &RowLayout,
+        table: &Table,
+        columns: Range<usize>,
+        out: &mut Vec<u8>,
+        key: &mut Vec<u8>,
+    ) -> Result<Encoded, String> {
+        let mut found = Encoded::default();
+        let mut width = 0;
+        for at in columns {
+            let value = self.value(layout, table, at)?;
+            value.encode(out);
+            width = value.heap_end(width);
+            if layout.cells[at].in_key {
+                match value {
+                    // 1.0 and 1 are one key, though their encodings differ.
+                    Value::Numeric(_) => Value::Text(&value.canonical()).encode(key),
+                    _ => value.encode(key),
+                }
+            }
+            found.drifted |= match &self.spans[at] {
+                Some(span) => cell::looks_retyped(&self.texts[span.clone()], value),
+                None => !matches!(layout.cells[at].reading, Reading::Reference { .. }),
+            };
+            match value {
+                Value::Boolean(set) => {
+                    found.flagged |= Some(at) == if set { layout.deletion_mark } else { layout.active }
+                }
+                Value::BigInt(number) if Some(at) == layout.line_number => found.line_number = Some(number),
+                _ => {}
+            }
+        }
+        if width > table.room_in_row() {
+            return Err(format!("a row of {} is too wide for PostgreSQL's 8 KiB page", table.origin));
+        }
+        Ok(found)
+    }
+}
+
+fn field_fault(table: &Table, at: usize, fault: &str) -> String {
+    format!("the field {} of {} {fault}", table.columns[at].origin, table.origin)
+}
+
+fn describe(fault: TextFault, limit: usize) -> String {
+    match fault {
+        TextFault::TooLong => {
+            format!("takes its row past {} MiB; PRITOK_MAX_ROW_MIB raises the limit", limit >> 20)
+        }
+        TextFault::BadReference => "holds a character or a reference that is not valid".to_owned(),
+        TextFault::HasElements => "holds elements where a value should be".to_owned(),
+    }
+}

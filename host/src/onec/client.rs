@@ -1,0 +1,233 @@
+//! HTTP requests to a base's OData interface.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::header::CONTENT_LENGTH;
+use reqwest::{Certificate, Method, Response};
+
+use super::complaint::{self, Complaint};
+use super::reply::{Reply, ReplyWriter};
+use crate::config::BaseSettings;
+use crate::error::{Error, ErrorKind, Result, with_causes};
+
+/// A space must travel as `%20` and a plus as `%2B`, so form encoding will not do.
+const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'$')
+    .remove(b',')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'\'')
+    .remove(b'=');
+const IN_QUERY: &AsciiSet = &IN_SEGMENT.remove(b'/').remove(b':').add(b'=');
+
+/// Under Apache's five seconds, so that no request goes out on a connection that is being closed.
+const IDLE_TIME: Duration = Duration::from_secs(4);
+
+/// A resource under the base's root, with its query options.
+#[derive(Debug, Clone)]
+pub struct Request {
+    method: Method,
+    path: String,
+    query: String,
+}
+
+impl Request {
+    pub fn get(resource: &str) -> Self {
+        Self {
+            method: Method::GET,
+            path: utf8_percent_encode(resource, IN_SEGMENT).to_string(),
+            query: String::new(),
+        }
+    }
+
+    pub fn post(function: &str) -> Self {
+        Self { method: Method::POST, ..Self::get(function) }
+    }
+
+    pub fn with(mut self, option: &str, value: impl ToString) -> Self {
+        self.query.push(if self.query.is_empty() { '?' } else { '&' });
+        self.query.extend([option, "="]);
+        self.query.extend(utf8_percent_encode(&value.to_string(), IN_QUERY));
+        self
+    }
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub error: Error,
+    /// 1C may have the request and be working on it still.
+    pub unanswered: bool,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, unanswered: false }
+    }
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    settings: BaseSettings,
+}
+
+impl Client {
+    pub fn new(settings: &BaseSettings) -> Result<Self> {
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("pritok/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(settings.connect_timeout)
+            .read_timeout(settings.answer_timeout)
+            .pool_idle_timeout(IDLE_TIME)
+            // No address found in a reply is ever followed, and no request is repeated unrecorded.
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never());
+        let authorities = authorities(settings)?;
+        let builder = match settings.root.scheme() {
+            "https" => builder.tls_certs_merge(authorities),
+            // Plain HTTP should work on a machine that has no certificates.
+            _ => builder.tls_certs_only(authorities),
+        };
+        let http = builder
+            .build()
+            .map_err(|error| Error::settings(format!("cannot set up TLS: {}", with_causes(&error))))?;
+        if settings.root.scheme() == "http" && settings.login.is_some() {
+            tracing::warn!(
+                "the 1C password travels unencrypted to {}; use https if the network is not trusted",
+                settings.root
+            );
+        }
+        Ok(Self { http, settings: settings.clone() })
+    }
+
+    pub fn settings(&self) -> &BaseSettings {
+        &self.settings
+    }
+
+    /// The root as 1C spells it inside a parameter.
+    pub fn plain_root(&self) -> String {
+        percent_decode_str(self.settings.root.as_str()).decode_utf8_lossy().into_owned()
+    }
+
+    /// Succeeds only when the whole body of a successful reply has arrived.
+    pub async fn fetch(&self, request: &Request) -> Result<Reply, Failure> {
+        let mut body = ReplyWriter::create(&self.settings.spool_dir)?;
+        let mut response = self.send(request).await?;
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.cut_off(error))? {
+            body.write(&chunk).await?;
+        }
+        Ok(body.finish().await?)
+    }
+
+    async fn send(&self, request: &Request) -> Result<Response, Failure> {
+        let Request { method, path, query } = request;
+        let mut builder = self.http.request(method.clone(), format!("{}/{path}{query}", self.settings.root));
+        if method == Method::POST {
+            // IIS answers 411 without it.
+            builder = builder.header(CONTENT_LENGTH, 0);
+        }
+        if let Some((user, password)) = &self.settings.login {
+            builder = builder.basic_auth(user, Some(password));
+        }
+        let response = builder.send().await.map_err(|error| self.no_answer(error))?;
+        if response.status().is_success() { Ok(response) } else { Err(self.refusal(response).await) }
+    }
+
+    fn no_answer(&self, error: reqwest::Error) -> Failure {
+        let (unanswered, timed_out) = (!error.is_connect(), error.is_timeout());
+        let (root, cause) = (&self.settings.root, with_causes(&error.without_url()));
+        let error = if unanswered && timed_out {
+            Error::new(
+                ErrorKind::OnecTimeout,
+                format!("1C gave no answer in {:?}", self.settings.answer_timeout),
+            )
+        } else if cause.contains("certificate") {
+            Error::new(ErrorKind::OnecCertificate, format!("cannot trust {root}: {cause}"))
+        } else {
+            Error::new(ErrorKind::OnecUnreachable, format!("cannot reach 1C at {root}: {cause}"))
+        };
+        Failure { error, unanswered }
+    }
+
+    fn cut_off(&self, error: reqwest::Error) -> Error {
+        if error.is_timeout() {
+            Error::new(
+                ErrorKind::OnecTimeout,
+                format!("1C's reply stalled for {:?}", self.settings.answer_timeout),
+            )
+        } else {
+            Error::new(
+                ErrorKind::OnecUnreachable,
+                format!("1C's reply is cut off: {}", with_causes(&error.without_url())),
+            )
+        }
+    }
+
+    async fn refusal(&self, mut response: Response) -> Failure {
+        let status = response.status();
+        let mut body = Vec::new();
+        while let Ok(Some(chunk)) = response.chunk().await
+            && (body.len() as u64) < complaint::MAX_BYTES
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let complaint = Complaint::read(&body);
+        let said = match complaint.text.as_str() {
+            _ if status.is_redirection() => ", and redirects are not followed".to_owned(),
+            "" => String::new(),
+            text => format!(": {text}"),
+        };
+        let error =
+            self.redact(Error::new(complaint.kind(status.as_u16()), format!("1C answered {status}{said}")));
+        // These come from a proxy that gave up on 1C, not from 1C.
+        Failure { error, unanswered: matches!(status.as_u16(), 408 | 502..=504) }
+    }
+
+    /// Error pages can echo the request, login and all.
+    pub fn redact(&self, error: Error) -> Error {
+        let Some((user, password)) =
+            self.settings.login.as_ref().filter(|(_, password)| !password.is_empty())
+        else {
+            return error;
+        };
+        let header = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        let text = error.to_string().replace(&header, "***");
+        // Blanking a password of a letter or two would only garble the message.
+        Error::new(
+            error.kind(),
+            if password.chars().count() > 3 { text.replace(password, "***") } else { text },
+        )
+    }
+}
+
+fn authorities(settings: &BaseSettings) -> Result<Vec<Certificate>> {
+    let Some(path) = &settings.ca_file else { return Ok(Vec::new()) };
+    let fault = |what: String| Error::settings(format!("PRITOK_CA_FILE, {}: {what}", path.display()));
+    let pem = std::fs::read(path).map_err(|error| fault(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).ok();
+    found
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| fault("no certificate here; export it as PEM (Base-64 X.509)".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_in_an_address() {
+        let request = Request::get("Я(A='a/b?#')").with("$filter", "A eq '1+1&x=%'").with("$top", 1);
+        assert_eq!(request.path, "%D0%AF(A='a%2Fb%3F%23')");
+        assert_eq!(request.query, "?$filter=A%20eq%20'1%2B1%26x%3D%25'&$top=1");
+    }
+}

@@ -1,0 +1,181 @@
+//! What 1C, or a web server in front of it, says in an error's body.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::excerpt;
+use crate::error::ErrorKind;
+
+/// The cause comes first; what follows is dumps.
+pub const MAX_BYTES: u64 = 256 << 10;
+const MAX_LETTERS: usize = 600;
+
+const OUT_OF_MEMORY: [&str; 7] = [
+    "недостаточно памяти",
+    "недостаточно свободной памяти",
+    "недостаточно места",
+    "not enough memory",
+    "insufficient memory",
+    "out of memory",
+    "no space left",
+];
+const NO_LICENCE: [&str; 2] = ["лицензи", "licens"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Complaint {
+    /// What kind of body it is, if a known one.
+    pub form: Option<&'static str>,
+    /// OData's error code.
+    pub code: Option<i32>,
+    pub text: String,
+}
+
+impl Complaint {
+    /// Searches rather than parses, since the body may have been cut short.
+    pub fn read(body: &[u8]) -> Self {
+        let body = String::from_utf8_lossy(body);
+        let body = body.trim_start_matches('\u{feff}').trim();
+        let root = body
+            .split('<')
+            .skip(1)
+            .find(|tag| !tag.starts_with('?'))
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let root = root.split(['>', ' ', '\t', '\r', '\n']).next().unwrap_or_default();
+        let is_json = |key: &str| body.starts_with('{') && body.contains(key);
+
+        let (form, code, texts) = if is_json("\"odata.error\"") {
+            (Some("an OData error"), json_strings(body, "code").pop(), json_strings(body, "value"))
+        } else if is_json("\"exception\"") {
+            (Some("a server exception"), None, json_strings(body, "descr"))
+        } else if root.rsplit(':').next() == Some("error") {
+            (Some("an OData error"), element_texts(body, "code").pop(), element_texts(body, "message"))
+        } else if root == "exception" {
+            (Some("a server exception"), None, element_texts(body, "descr"))
+        } else if body.starts_with('<')
+            && body.to_ascii_lowercase().split("<feed").next().is_some_and(|head| head.contains("<html"))
+        {
+            (Some("an HTML page"), None, vec![page_text(body)])
+        } else {
+            (None, None, vec![body.to_owned()])
+        };
+        let mut texts: Vec<_> = texts.into_iter().map(from_base64).collect();
+        texts.dedup();
+        Self {
+            form,
+            code: code.and_then(|code| code.trim().parse().ok()),
+            text: excerpt(&texts.join(": "), MAX_LETTERS),
+        }
+    }
+
+    pub fn kind(&self, status: u16) -> ErrorKind {
+        let text = self.text.to_lowercase();
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+        match status {
+            _ if mentions(&NO_LICENCE) => ErrorKind::OnecBusy,
+            401 => ErrorKind::OnecLogin,
+            403 => ErrorKind::OnecForbidden,
+            300..=399 | 404 => ErrorKind::OnecNotFound,
+            406 | 408 | 429 | 502..=504 => ErrorKind::OnecBusy,
+            500 if mentions(&OUT_OF_MEMORY) => ErrorKind::OnecOutOfMemory,
+            400..=499 | 501 => ErrorKind::OnecRejected,
+            _ => ErrorKind::OnecFailed,
+        }
+    }
+}
+
+fn json_strings(body: &str, key: &str) -> Vec<String> {
+    let string = |after: &str| {
+        let value = after.trim_start().strip_prefix(':')?;
+        serde_json::Deserializer::from_str(value).into_iter().next()?.ok()
+    };
+    body.split(&format!("\"{key}\"")).skip(1).filter_map(string).collect()
+}
+
+fn element_texts(body: &str, name: &str) -> Vec<String> {
+    let text = |piece: &str| {
+        let (tag, text) = piece.split_once('>')?;
+        let tag = tag.split_whitespace().next().filter(|tag| !tag.starts_with('/'))?;
+        (tag.rsplit(':').next() == Some(name)).then(|| unescape(text))
+    };
+    body.split('<').filter_map(text).collect()
+}
+
+fn page_text(page: &str) -> String {
+    let visible = |piece: &str| {
+        let (tag, text) = piece.split_once('>')?;
+        let tag = tag.to_ascii_lowercase();
+        (!tag.starts_with("style") && !tag.starts_with("script") && !tag.starts_with("!--"))
+            .then(|| unescape(text))
+    };
+    let text = page.split('<').filter_map(visible).collect::<Vec<_>>().join(" ");
+    text.split_once("by reason:").map_or(text.as_str(), |(_, reason)| reason).to_owned()
+}
+
+fn unescape(text: &str) -> String {
+    quick_xml::escape::unescape(text).map_or_else(|_| text.to_owned(), String::from)
+}
+
+/// 1C encodes a message that holds a character which XML forbids.
+fn from_base64(text: String) -> String {
+    let packed: String = text.split_whitespace().collect();
+    let decoded = BASE64_STANDARD.decode(&packed).ok().filter(|_| packed.len() >= 24);
+    decoded.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shape_of_error_gives_its_cause() {
+        let encoded = BASE64_STANDARD.encode("Недопустимый символ \u{2} в тексте");
+        for (body, code, text) in [
+            (
+                "<?xml version='1.0'?><m:error xmlns:m='m'><m:code>9</m:code><m:message>Нет &lt;a&gt;</m:message></m:error>",
+                Some(9),
+                "Нет <a>",
+            ),
+            (
+                r#"{"odata.error":{"code":"8","message":{"lang":"ru","value":"Нет \"типа\""}}}"#,
+                Some(8),
+                "Нет \"типа\"",
+            ),
+            (
+                "\u{feff}{\"exception\":{\"descr\":\"Сбой\",\"inner\":{\"descr\":\"Причина\",\"dump\":\"AAA",
+                None,
+                "Сбой: Причина",
+            ),
+            ("<exception reason='403'><descr>Вход\r\nзапрещён</descr></exception>", None, "Вход запрещён"),
+            (
+                "<!DOCTYPE html><HTML><style>b{}</style><b>error</b> by reason:<br>No base</HTML>",
+                None,
+                "No base",
+            ),
+            (
+                &format!("<error><code>-1</code><message>{encoded}</message></error>"),
+                Some(-1),
+                "Недопустимый символ в тексте",
+            ),
+            ("Bad Gateway", None, "Bad Gateway"),
+        ] {
+            let complaint = Complaint::read(body.as_bytes());
+            assert_eq!((complaint.code, complaint.text.as_str()), (code, text));
+        }
+    }
+
+    #[test]
+    fn statuses_and_texts_are_sorted_by_what_cures_them() {
+        for (status, body, kind) in [
+            (401, "", ErrorKind::OnecLogin),
+            (403, "Не обнаружена лицензия", ErrorKind::OnecBusy),
+            (406, "", ErrorKind::OnecBusy),
+            (400, "", ErrorKind::OnecRejected),
+            (500, "Недостаточно памяти", ErrorKind::OnecOutOfMemory),
+            (500, "Конфликт блокировок", ErrorKind::OnecFailed),
+            (504, "", ErrorKind::OnecBusy),
+        ] {
+            assert_eq!(Complaint::read(body.as_bytes()).kind(status), kind, "{status} {body}");
+        }
+    }
+}

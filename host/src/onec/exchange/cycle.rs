@@ -1,0 +1,186 @@
+//! One cycle on a node: read, save, acknowledge.
+
+use std::time::{Duration, Instant};
+
+use sqlx::PgConnection;
+use tokio_util::sync::CancellationToken;
+
+use super::position::{Position, locate};
+use crate::config::ExchangeSettings;
+use crate::coordination::ownership::Ownership;
+use crate::coordination::priority::prevail;
+use crate::coordination::signals::Cause;
+use crate::database::Database;
+use crate::error::Result;
+use crate::onec::base::Base;
+use crate::onec::client::Request;
+use crate::onec::intake::{self, Intake};
+use crate::onec::nodes::Node;
+use crate::onec::reply::Reply;
+use crate::warehouse::state::log::LogRows;
+use crate::warehouse::state::nodes::NodeRecord;
+use crate::warehouse::state::objects::{self, Order};
+use crate::warehouse::state::quarantine;
+use crate::warehouse::store::{self, Storing};
+
+/// How long a daemon that was told to stop goes on waiting for 1C. Giving up loses nothing.
+const STOP_GRACE: Duration = Duration::from_secs(30);
+
+pub struct Cycle<'a> {
+    pub settings: &'a ExchangeSettings,
+    pub base: &'a Base,
+    pub db: &'a Database,
+    pub record: &'a NodeRecord,
+    pub acknowledge: bool,
+    pub stop: &'a CancellationToken,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// A package was acknowledged, and more may be waiting.
+    Advanced,
+    Idle,
+}
+
+impl Cycle<'_> {
+    /// `node` must have been read from 1C while `owner` held it.
+    pub async fn run(&self, owner: &mut Ownership, node: &Node) -> Result<Outcome> {
+        let mut last = node.received_no;
+        if let Position::Stored(number) = self.take_stock(&mut owner.conn, node).await? {
+            if self.acknowledge {
+                tracing::info!("package {number} was stored earlier; acknowledging it");
+                self.acknowledge(owner, number).await?;
+            }
+            last = number;
+        }
+        let number = last + 1;
+        let Some(reply) = self.select(&mut owner.conn, number).await? else { return Ok(Outcome::Idle) };
+
+        let start = Instant::now();
+        let intake = Intake::read(self.base, reply)
+            .await
+            .map_err(|error| error.during(format!("reading package {number}")))?;
+        if intake.batch().entries == 0 {
+            tracing::debug!("no changes");
+            return Ok(Outcome::Idle);
+        }
+        let saving = prevail(self.db, owner.fence.pid(), self.save(&mut owner.conn, intake, number, start));
+        saving.await.map_err(|error| error.during(format!("storing package {number}")))?;
+        if !self.acknowledge {
+            return Ok(Outcome::Idle);
+        }
+        self.acknowledge(owner, number).await?;
+        Ok(Outcome::Advanced)
+    }
+
+    /// Brings the record into line with 1C's counters, and queues loads where changes went astray.
+    async fn take_stock(&self, conn: &mut PgConnection, node: &Node) -> Result<Position> {
+        let recorded = self.record.progress(conn).await?;
+        let position = locate(recorded, node.received_no, node.sent_no);
+        let cause = match position {
+            Position::Level | Position::Stored(_) => return Ok(position),
+            Position::Unrecorded => {
+                return self.record.set_received(conn, node.received_no).await.map(|()| position);
+            }
+            Position::WentBack => "its counters went back: 1C was probably restored from a backup",
+            Position::RanAhead => "it has another reader, or the warehouse was restored from a backup",
+        };
+        // The orders first: a crash between the two only repeats them.
+        let ordered = objects::order_loads(conn, Order::All).await?;
+        self.record.set_received(conn, node.received_no).await?;
+        tracing::error!(
+            "the node's ReceivedNo is {} after package {} was stored; {cause}. Queued full loads of {ordered} objects.",
+            node.received_no,
+            recorded.map_or(0, |recorded| recorded.stored_no),
+        );
+        Ok(position)
+    }
+
+    fn call(&self, function: &str, number: i64) -> Request {
+        let NodeRecord { plan, node } = self.record;
+        let point = format!("'{}/ExchangePlan_{plan}(guid'{node}')'", self.base.client.plain_root());
+        Request::post(function).with("DataExchangePoint", point).with("MessageNo", number)
+    }
+
+    /// `None` when the daemon is stopping.
+    async fn select(&self, conn: &mut PgConnection, number: i64) -> Result<Option<Reply>> {
+        // A select that is still running in 1C would stamp changes which the next acknowledgement
+        // then removes unseen.
+        let given_up = self.record.give_up_select(conn).await?.filter(|_| self.acknowledge);
+        if let Some(wait) = given_up.and_then(|ago| self.settings.settle_time.checked_sub(ago)) {
+            tracing::info!(
+                "an unanswered SelectChanges may still be running in 1C; waiting {wait:.1?} for it to end"
+            );
+            self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
+        }
+        if self.stop.is_cancelled() {
+            return Ok(None);
+        }
+        self.record.set_select_open(conn, true).await?;
+        let Some(fetched) = self.patiently(self.base.client.fetch(&self.call("SelectChanges", number))).await
+        else {
+            return Ok(None);
+        };
+        match &fetched {
+            Err(failure) if failure.unanswered => drop(self.record.give_up_select(conn).await?),
+            _ => self.record.set_select_open(conn, false).await?,
+        }
+        fetched.map(Some).map_err(|failure| failure.error.during(format!("selecting package {number}")))
+    }
+
+    async fn save(
+        &self,
+        conn: &mut PgConnection,
+        intake: Intake<'_>,
+        number: i64,
+        start: Instant,
+    ) -> Result<()> {
+        let plan = &self.record.plan;
+        let log = LogRows::start(conn, plan, &intake.batch().objects, Some(number)).await?;
+        let batch = intake.prepare(self.db, conn).await?;
+
+        let mut storing = Storing::begin(self.db, conn, &batch, plan).await?;
+        quarantine::admit(&mut storing.tx, &batch, plan, number).await?;
+        let merged = storing.merge(number).await?;
+        objects::meet(&mut storing.tx, &batch.objects, true).await?;
+        log.record(&mut storing.tx, &merged, true).await?;
+        if self.acknowledge {
+            self.record.set_stored(&mut storing.tx, number).await?;
+        }
+        storing.commit(&merged, Cause::Change).await?;
+
+        tracing::info!(
+            "stored package {number}: {} entries, {} in {:.2?}",
+            batch.entries,
+            store::total(&merged),
+            start.elapsed()
+        );
+        intake::report_rejects(&batch, &format!("package {number}"));
+        Ok(())
+    }
+
+    async fn acknowledge(&self, owner: &mut Ownership, number: i64) -> Result<()> {
+        owner.confirm().await?;
+        let Some(answer) =
+            self.patiently(self.base.client.fetch(&self.call("NotifyChangesReceived", number))).await
+        else {
+            return Ok(());
+        };
+        answer.map_err(|failure| failure.error.during(format!("acknowledging package {number}")))?;
+        self.record.set_received(&mut owner.conn, number).await
+    }
+
+    async fn patiently<T>(&self, request: impl Future<Output = T>) -> Option<T> {
+        let out_of_patience = async {
+            self.stop.cancelled().await;
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            answer = request => Some(answer),
+            () = out_of_patience => {
+                tracing::warn!("1C has not answered; stopping without its answer");
+                None
+            }
+        }
+    }
+}

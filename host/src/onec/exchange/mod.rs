@@ -1,0 +1,174 @@
+//! Following one node of an exchange plan.
+
+mod cycle;
+mod position;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use sqlx::PgConnection;
+use tokio_util::sync::CancellationToken;
+
+use super::base::Base;
+use super::intake;
+use super::metadata::Metadata;
+use super::nodes::{self, Node};
+use crate::config::{ExchangeSettings, Mode, missing};
+use crate::coordination::locks::Lock;
+use crate::coordination::ownership::Ownership;
+use crate::error::{Error, ErrorKind, Result};
+use crate::retry::Backoff;
+use crate::warehouse::Warehouse;
+use crate::warehouse::state::log;
+use crate::warehouse::state::nodes::NodeRecord;
+use cycle::{Cycle, Outcome};
+
+const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub struct Exchange<'a> {
+    settings: &'a ExchangeSettings,
+    base: &'a Base,
+    record: NodeRecord,
+    mode: Mode,
+    stop: &'a CancellationToken,
+    /// The reading that `metadata_objects_1c` was last filled from.
+    described: Weak<Metadata>,
+    retention_applied: Option<Instant>,
+}
+
+impl<'a> Exchange<'a> {
+    /// Checks the plan and the node with 1C, which needs no database. `None` when the daemon is stopping.
+    pub async fn find(
+        settings: &'a ExchangeSettings,
+        base: &'a Base,
+        mode: Mode,
+        stop: &'a CancellationToken,
+    ) -> Result<Option<Self>> {
+        let plan = settings.plan.clone().ok_or_else(|| missing("exchange_name"))?;
+        let typed = settings.node.as_deref();
+        let mut backoff = Backoff::new(settings.poll_interval);
+        let nodes = loop {
+            match stop.run_until_cancelled(nodes::list(&base.client, &plan)).await {
+                None => return Ok(None),
+                Some(Ok(nodes)) => break nodes,
+                // Waiting for 1C cannot cure a setting that is no GUID at all.
+                Some(Err(error)) if typed.is_none_or(|typed| uuid::Uuid::try_parse(typed).is_err()) => {
+                    let cause = crate::retry::explain(&error);
+                    return Err(Error::settings(format!(
+                        "CDC1C_QUEUE_GUID is not set to a GUID, and {cause}"
+                    )));
+                }
+                Some(Err(error)) if mode == Mode::Once => return Err(error),
+                Some(Err(error)) => backoff.endure(error, stop).await?,
+            }
+        };
+        let node = nodes::choose(&nodes, &plan, typed)?.guid;
+        let record = NodeRecord { plan, node };
+        Ok(Some(Self { settings, base, record, mode, stop, described: Weak::new(), retention_applied: None }))
+    }
+
+    /// Until the daemon stops, or for one cycle.
+    pub async fn follow(mut self, warehouse: &Warehouse, acknowledge: bool) -> Result<()> {
+        let mut backoff = Backoff::new(self.settings.poll_interval);
+        let mut owner = None;
+        let outcome = loop {
+            match self.turn(warehouse, &mut owner, acknowledge).await {
+                outcome if self.mode == Mode::Once => break outcome.map(drop),
+                Ok(Outcome::Advanced) => backoff.reset(),
+                Ok(Outcome::Idle) => {
+                    backoff.reset();
+                    self.stop.run_until_cancelled(tokio::time::sleep(self.settings.poll_interval)).await;
+                }
+                Err(error) => {
+                    if let Err(error) = backoff.endure(error, self.stop).await {
+                        break Err(error);
+                    }
+                }
+            }
+            if self.stop.is_cancelled() {
+                break Ok(());
+            }
+        };
+        if let Some(owner) = owner {
+            owner.release().await;
+        }
+        outcome
+    }
+
+    /// A failed turn gives the node up: closing the connection is the surest way to roll back.
+    async fn turn(
+        &mut self,
+        warehouse: &Warehouse,
+        held: &mut Option<Ownership>,
+        acknowledge: bool,
+    ) -> Result<Outcome> {
+        let mut owner = match held.take() {
+            Some(owner) => owner,
+            None => match self.stop.run_until_cancelled(self.acquire(warehouse)).await {
+                Some(owner) => owner?,
+                None => return Ok(Outcome::Idle),
+            },
+        };
+        let lost = owner.fence.lost();
+        let outcome = tokio::select! {
+            outcome = self.cycle(warehouse, &mut owner, acknowledge) => outcome?,
+            error = lost => return Err(error),
+        };
+        *held = Some(owner);
+        Ok(outcome)
+    }
+
+    async fn acquire(&self, warehouse: &Warehouse) -> Result<Ownership> {
+        let name = format!("{} of {}", self.record.node, self.record.plan.to_lowercase());
+        match self.mode {
+            Mode::Loop => warehouse.leases.acquire(Lock::Node(&name)).await,
+            Mode::Once => warehouse.leases.acquire_now(Lock::Node(&name)).await,
+        }
+    }
+
+    async fn cycle(
+        &mut self,
+        warehouse: &Warehouse,
+        owner: &mut Ownership,
+        acknowledge: bool,
+    ) -> Result<Outcome> {
+        // Before the select, which changes 1C's state and is of no use without them.
+        let Some(read) = self.stop.run_until_cancelled(self.read_base()).await else {
+            return Ok(Outcome::Idle);
+        };
+        let (node, metadata) = read?;
+        self.keep_house(warehouse, &mut owner.conn, &metadata).await?;
+        let Self { settings, base, record, stop, .. } = self;
+        Cycle { settings, base, db: &warehouse.db, record, acknowledge, stop }.run(owner, &node).await
+    }
+
+    async fn read_base(&self) -> Result<(Node, Arc<Metadata>)> {
+        let NodeRecord { plan, node } = &self.record;
+        let found =
+            nodes::list(&self.base.client, plan).await?.into_iter().find(|listed| listed.guid == *node);
+        let gone = || {
+            Error::new(
+                ErrorKind::Refused,
+                format!("node {node} is gone from plan {plan}: restore it in 1C, or set another"),
+            )
+        };
+        Ok((found.ok_or_else(gone)?, self.base.metadata().await?))
+    }
+
+    async fn keep_house(
+        &mut self,
+        warehouse: &Warehouse,
+        conn: &mut PgConnection,
+        metadata: &Arc<Metadata>,
+    ) -> Result<()> {
+        if !self.described.ptr_eq(&Arc::downgrade(metadata)) {
+            intake::describe_objects(conn, metadata).await?;
+            self.described = Arc::downgrade(metadata);
+        }
+        if self.retention_applied.is_none_or(|at| at.elapsed() > RETENTION_INTERVAL) {
+            log::apply_retention(&warehouse.db, conn).await?;
+            self.retention_applied = Some(Instant::now());
+        }
+        Ok(())
+    }
+}

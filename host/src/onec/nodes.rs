@@ -1,0 +1,85 @@
+//! The nodes of an exchange plan.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Deserializer};
+use uuid::Uuid;
+
+use super::client::{Client, Request};
+use super::excerpt;
+use super::xml::XmlError;
+use crate::error::{Error, Result};
+
+const MAX_LIST_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Node {
+    #[serde(rename = "Ref_Key")]
+    pub guid: Uuid,
+    #[serde(default)]
+    code: serde_json::Value,
+    #[serde(default)]
+    description: serde_json::Value,
+    #[serde(deserialize_with = "counter")]
+    pub received_no: i64,
+    #[serde(deserialize_with = "counter")]
+    pub sent_no: i64,
+    /// Not every platform sends it.
+    #[serde(default)]
+    this_node: Option<bool>,
+}
+
+/// 1C sends a 64-bit number as a string, and a shorter one bare.
+fn counter<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
+    let value = serde_json::Value::deserialize(input)?;
+    let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
+    number
+        .filter(|number| (0..i64::MAX - 2).contains(number))
+        .ok_or_else(|| serde::de::Error::custom("not a message number"))
+}
+
+pub async fn list(client: &Client, plan: &str) -> Result<Vec<Node>> {
+    #[derive(Deserialize)]
+    struct List {
+        value: Vec<Node>,
+    }
+    let listing = async {
+        let reply =
+            client.fetch(&Request::get(&format!("ExchangePlan_{plan}")).with("$format", "json")).await?;
+        let body = reply.head(MAX_LIST_BYTES)?;
+        let list: serde_json::Result<List> =
+            serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        let refusal = |error| reply.refusal(XmlError::Document(format!("is not a list of nodes: {error}")));
+        list.map(|list| list.value).map_err(|error| client.redact(refusal(error)))
+    };
+    listing.await.map_err(|error| error.during(format!("listing the nodes of plan {plan}")))
+}
+
+/// Finds the configured node. Otherwise the error lists those there are to choose from.
+pub fn choose<'a>(nodes: &'a [Node], plan: &str, typed: Option<&str>) -> Result<&'a Node> {
+    let fault = match typed.map(|typed| (typed, nodes.iter().find(|node| node.guid.to_string() == typed))) {
+        Some((_, Some(node))) if node.this_node != Some(true) => return Ok(node),
+        Some((typed, Some(_))) => {
+            format!("CDC1C_QUEUE_GUID {typed} is the base's own node, which gets no changes")
+        }
+        Some((typed, None)) => format!("CDC1C_QUEUE_GUID {typed:?} is no node of this plan"),
+        None => "CDC1C_QUEUE_GUID is not set".to_owned(),
+    };
+    let mut message = format!("{fault}. Set it to one of the nodes of exchange plan {plan}:");
+    let text = |value: &serde_json::Value| match value {
+        serde_json::Value::String(text) => excerpt(text, 100),
+        serde_json::Value::Null => String::new(),
+        other => other.to_string(),
+    };
+    for node in nodes.iter().filter(|node| node.this_node != Some(true)) {
+        let _ = write!(message, "\n    {}  {}  {}", node.guid, text(&node.code), text(&node.description));
+    }
+    if nodes.iter().any(|node| node.this_node.is_none()) {
+        message.push_str("\nOne of these is the base's own node (ЭтотУзел), often the one with no code: do not use that one.");
+    }
+    if nodes.len() < 2 {
+        message.push_str("\nThe plan has no node for the warehouse yet: create one in 1C.");
+    }
+    Err(Error::settings(message))
+}

@@ -1,0 +1,80 @@
+//! Trying quarantined entries again, against today's `$metadata` and limits.
+
+use sqlx::PgConnection;
+
+use super::base::Base;
+use super::intake::Intake;
+use super::reply::{Reply, ReplyWriter};
+use crate::coordination::priority::prevail;
+use crate::coordination::signals::Cause;
+use crate::database::Database;
+use crate::error::Result;
+use crate::warehouse::state::log::LogRows;
+use crate::warehouse::state::objects;
+use crate::warehouse::state::quarantine::{self, Quarantined};
+use crate::warehouse::store::Storing;
+
+/// Each entry ends up stored, or stays with its present reason. One that has been resolved
+/// meanwhile is left alone.
+pub async fn retry(
+    base: &Base,
+    db: &Database,
+    conn: &mut PgConnection,
+    entries: &[Quarantined],
+) -> Result<()> {
+    let pid = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut *conn).await?;
+    let same_package = |one: &Quarantined, other: &Quarantined| {
+        (&one.exchange, one.message_no, &one.envelope) == (&other.exchange, other.message_no, &other.envelope)
+    };
+    for entries in entries.chunk_by(same_package) {
+        prevail(db, pid, retry_package(base, db, conn, entries)).await?;
+    }
+    Ok(())
+}
+
+async fn retry_package(
+    base: &Base,
+    db: &Database,
+    conn: &mut PgConnection,
+    entries: &[Quarantined],
+) -> Result<()> {
+    let Some(Quarantined { exchange, message_no, envelope, .. }) = entries.first() else { return Ok(()) };
+    let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
+    let intake = Intake::read(base, feed(base, conn, envelope, &ids).await?).await?;
+    let log = LogRows::start(
+        conn,
+        exchange,
+        &intake.batch().objects,
+        Some(*message_no).filter(|number| *number != 0),
+    )
+    .await?;
+    let batch = intake.prepare(db, conn).await?;
+
+    let mut storing = Storing::begin(db, conn, &batch, exchange).await?;
+    quarantine::settle_retry(&mut storing.tx, &ids).await?;
+    let merged = storing.merge(*message_no).await?;
+    objects::meet(&mut storing.tx, &batch.objects, true).await?;
+    log.record(&mut storing.tx, &merged, true).await?;
+    storing.commit(&merged, Cause::Change).await
+}
+
+/// The entries inside the feed they came in.
+async fn feed(base: &Base, conn: &mut PgConnection, envelope: &str, ids: &[i64]) -> Result<Reply> {
+    let mut feed = ReplyWriter::create(&base.client.settings().spool_dir)?;
+    feed.write(format!("<{envelope}>").as_bytes()).await?;
+    let root = envelope.split_whitespace().next().unwrap_or_default();
+    for &id in ids {
+        for number in 0.. {
+            match quarantine::piece(conn, id, number).await? {
+                Some(piece) => feed.write(&piece).await?,
+                // Deleted by hand just now. Its place must be kept, as entries are matched by position.
+                None if number == 0 => {
+                    feed.write(format!("<{}entry/>", root.trim_end_matches("feed")).as_bytes()).await?
+                }
+                None => break,
+            }
+        }
+    }
+    feed.write(format!("</{root}>").as_bytes()).await?;
+    feed.finish().await
+}

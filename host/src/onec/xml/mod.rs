@@ -1,0 +1,304 @@
+//! A pull reader for 1C's XML that builds no tree and needs the same memory for any document.
+
+mod text;
+mod window;
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, Read};
+
+use quick_xml::XmlVersion;
+use quick_xml::events::{BytesStart, Event};
+
+pub use text::TextFault;
+use text::{Blank, Collect, Sink};
+use window::Window;
+
+use super::excerpt;
+
+/// 1C's own documents are under ten elements deep.
+pub const MAX_DEPTH: usize = 32;
+const MAX_TAG_BYTES: u64 = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Debug, thiserror::Error)]
+pub enum XmlError {
+    /// Completes the sentence "the reply …".
+    #[error("{0}")]
+    Document(String),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+pub type XmlResult<T> = Result<T, XmlError>;
+
+pub fn refuse<T>(fault: impl Into<String>) -> XmlResult<T> {
+    Err(XmlError::Document(fault.into()))
+}
+
+const CUT_OFF: &str = "is cut off before its closing tag";
+
+impl From<io::Error> for XmlError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Document(CUT_OFF.to_owned()),
+            io::ErrorKind::QuotaExceeded => Self::Document("has a tag or comment of over 1 MiB".to_owned()),
+            _ => Self::Io(error),
+        }
+    }
+}
+
+pub struct Xml<R> {
+    reader: quick_xml::Reader<Window<R>>,
+    tag_buffer: Vec<u8>,
+    depth: usize,
+    /// The open element closed itself, so its end is the next thing to report.
+    self_closed: bool,
+    tag_start: u64,
+    stray_text: bool,
+}
+
+impl<R: Read> Xml<R> {
+    pub fn new(input: R) -> XmlResult<Self> {
+        let mut window = Window::new(input);
+        if window.peek(BYTE_ORDER_MARK.len())?.starts_with(BYTE_ORDER_MARK) {
+            window.consume(BYTE_ORDER_MARK.len());
+        }
+        let reader = quick_xml::Reader::from_reader(window);
+        Ok(Self {
+            reader,
+            tag_buffer: Vec::new(),
+            depth: 0,
+            self_closed: false,
+            tag_start: 0,
+            stray_text: false,
+        })
+    }
+
+    /// The byte after the last tag that was read.
+    pub fn position(&self) -> u64 {
+        self.reader.get_ref().position()
+    }
+
+    /// The first byte of the last tag that was read.
+    pub fn tag_start(&self) -> u64 {
+        self.tag_start
+    }
+
+    /// Whether text stood between elements since this was last asked.
+    pub fn take_stray_text(&mut self) -> bool {
+        std::mem::take(&mut self.stray_text)
+    }
+
+    /// Enters the document's root element.
+    pub fn root<T>(&mut self, look: impl FnOnce(&BytesStart<'_>) -> T) -> XmlResult<T> {
+        match self.child(look)? {
+            Some(root) if !self.stray_text => Ok(root),
+            _ if self.stray_text => refuse("is not XML"),
+            _ => refuse("is empty"),
+        }
+    }
+
+    /// After the root has closed: nothing may follow it.
+    pub fn finish(&mut self) -> XmlResult<()> {
+        self.stray_text = false;
+        if self.child(|_| ())?.is_some() || self.stray_text {
+            refuse("goes on after its closing tag")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Enters the next child of the open element, or leaves that element and gives `None`.
+    #[inline]
+    pub fn child<T>(&mut self, look: impl FnOnce(&BytesStart<'_>) -> T) -> XmlResult<Option<T>> {
+        let mut blank = Blank(true);
+        let child = self.advance(&mut blank, look);
+        self.stray_text |= !blank.0;
+        child
+    }
+
+    /// Appends the open element's text to `out`, which stays within `limit` bytes, and leaves the element.
+    #[inline]
+    pub fn text(&mut self, out: &mut Vec<u8>, limit: usize) -> XmlResult<Result<(), TextFault>> {
+        Ok(match self.text_or_child(out, limit, |_| ())? {
+            Ok(None) => Ok(()),
+            Ok(Some(())) => {
+                self.leave(self.depth - 1)?;
+                Err(TextFault::HasElements)
+            }
+            Err(fault) => Err(fault),
+        })
+    }
+
+    /// Like [`Self::child`], but keeps the text on the way. After a fault the element has been left.
+    #[inline]
+    pub fn text_or_child<T>(
+        &mut self,
+        out: &mut Vec<u8>,
+        limit: usize,
+        look: impl FnOnce(&BytesStart<'_>) -> T,
+    ) -> XmlResult<Result<Option<T>, TextFault>> {
+        let depth = self.depth;
+        let mut text = Collect::new(out, limit);
+        let child = self.advance(&mut text, look)?;
+        let Some(fault) = text.fault else { return Ok(Ok(child)) };
+        self.leave(depth)?;
+        Ok(Err(fault))
+    }
+
+    /// Passes over the rest of the open element.
+    pub fn skip(&mut self) -> XmlResult<()> {
+        self.leave(self.depth)
+    }
+
+    /// Reads on until the element at `depth` has closed.
+    fn leave(&mut self, depth: usize) -> XmlResult<()> {
+        while self.depth >= depth.max(1) {
+            self.advance(&mut Blank(false), |_| ())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance<T>(
+        &mut self,
+        sink: &mut impl Sink,
+        look: impl FnOnce(&BytesStart<'_>) -> T,
+    ) -> XmlResult<Option<T>> {
+        if std::mem::take(&mut self.self_closed) {
+            self.depth -= 1;
+            return Ok(None);
+        }
+        loop {
+            let window = self.reader.get_mut();
+            text::read(window, sink)?;
+            self.tag_start = window.position();
+            window.ration_end = self.tag_start + MAX_TAG_BYTES;
+            self.tag_buffer.clear();
+            let event = self.reader.read_event_into(&mut self.tag_buffer);
+            match &event {
+                Ok(Event::Start(tag) | Event::Empty(tag)) if self.depth < MAX_DEPTH => {
+                    self.depth += 1;
+                    self.self_closed = matches!(event, Ok(Event::Empty(_)));
+                    return Ok(Some(look(tag)));
+                }
+                Ok(Event::End(_)) => {
+                    self.depth = self.depth.saturating_sub(1);
+                    return Ok(None);
+                }
+                Ok(Event::Eof) if self.depth == 0 => return Ok(None),
+                _ => pass_over(event, self.tag_start, self.reader.get_mut())?,
+            }
+        }
+    }
+}
+
+/// Lets comments and the like through, and names what is wrong with everything else.
+#[cold]
+fn pass_over<R: Read>(event: quick_xml::Result<Event<'_>>, at: u64, window: &mut Window<R>) -> XmlResult<()> {
+    match event {
+        Ok(Event::Start(_) | Event::Empty(_)) => refuse(format!("nests elements more than {MAX_DEPTH} deep")),
+        Ok(Event::DocType(_)) => refuse("has a DTD, which 1C never sends"),
+        Ok(Event::Eof) => refuse(CUT_OFF),
+        Ok(Event::Decl(declaration)) => match declaration.encoding() {
+            Some(Ok(name)) if !name.eq_ignore_ascii_case("utf-8") => {
+                refuse(format!("is in the encoding {}, not UTF-8", excerpt(&name, 40)))
+            }
+            _ => Ok(()),
+        },
+        Ok(_) => Ok(()),
+        Err(quick_xml::Error::Io(error)) => Err(io::Error::new(error.kind(), error.to_string()).into()),
+        Err(quick_xml::Error::Syntax(_)) if window.peek(1)?.is_empty() => refuse(CUT_OFF),
+        Err(error) => {
+            refuse(format!("is not well-formed XML at byte {at}: {}", excerpt(&error.to_string(), 200)))
+        }
+    }
+}
+
+/// An element's name without its prefix.
+#[inline]
+pub fn name<'a>(tag: &'a BytesStart<'_>) -> &'a str {
+    tag.local_name().into_inner()
+}
+
+/// The value of the attribute with this name, under any prefix.
+pub fn attribute<'a>(tag: &'a BytesStart<'_>, name: &str) -> Option<Cow<'a, str>> {
+    let mut attributes = tag.attributes();
+    let mut sound = attributes.with_checks(false).map_while(Result::ok);
+    let found = sound.find(|found| {
+        found.key.local_name().into_inner() == name && found.key.as_namespace_binding().is_none()
+    })?;
+    found.normalized_value(XmlVersion::Explicit1_0).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives one byte at a time, so that every marker is split between reads.
+    struct Trickle<'a>(&'a [u8]);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            self.0.read(&mut out[..1])
+        }
+    }
+
+    fn text_of(document: &str, limit: usize) -> XmlResult<Result<String, TextFault>> {
+        let mut xml = Xml::new(Trickle(document.as_bytes()))?;
+        xml.root(|_| ())?;
+        let mut out = Vec::new();
+        let text = xml.text(&mut out, limit)?;
+        xml.finish()?;
+        assert!(out.len() <= limit);
+        Ok(text.map(|()| String::from_utf8(out).unwrap()))
+    }
+
+    #[test]
+    fn every_way_to_write_a_text_reads_the_same() {
+        for document in [
+            "<a> я&lt;\n]] </a>",
+            "\u{feff}<?xml version='1.0' encoding='UTF-8'?>\r\n<a> я&lt;\r\n]] </a>\r\n<!-- end -->",
+            "<a>&#32;&#x44F;&#60;&#10;]] </a>",
+            "<a><![CDATA[ я<\r\n]] ]]></a>",
+            "<a> <!-- note -->я<![CDATA[<]]>\r<![CDATA[]]]]> </a>",
+        ] {
+            assert_eq!(text_of(document, 99).unwrap().as_deref(), Ok(" я<\n]] "), "{document}");
+        }
+        assert_eq!(text_of("<a>&#13;\n<![CDATA[&amp;]]></a>", 99).unwrap().as_deref(), Ok("\r\n&amp;"));
+    }
+
+    #[test]
+    fn a_faulty_text_leaves_the_document_readable() {
+        for (document, fault) in [
+            ("<a>123456789</a>", TextFault::TooLong),
+            ("<a><![CDATA[<b>456789]]></a>", TextFault::TooLong),
+            ("<a>&nbsp;</a>", TextFault::BadReference),
+            ("<a>1<b><c/></b><d/>2</a>", TextFault::HasElements),
+        ] {
+            assert_eq!(text_of(document, 8).unwrap(), Err(fault), "{document}");
+        }
+    }
+
+    #[test]
+    fn a_faulty_document_is_refused_with_its_cause() {
+        let deep = "<a>".repeat(MAX_DEPTH + 1);
+        let long_tag = format!("<a b='{}'/>", "c".repeat(2 << 20));
+        for (document, cause) in [
+            (" ", "is empty"),
+            ("OK", "is not XML"),
+            ("<a>1", "cut off"),
+            ("<a><b", "cut off"),
+            ("<a><![CDATA[1]]", "cut off"),
+            ("<a></b>", "not well-formed"),
+            ("<a/><a/>", "goes on after"),
+            ("<!DOCTYPE a [<!ENTITY b 'c'>]><a/>", "has a DTD"),
+            ("<?xml version='1.0' encoding='windows-1251'?><a/>", "windows-1251"),
+            (&deep, "more than 32 deep"),
+            (&long_tag, "over 1 MiB"),
+        ] {
+            let error = text_of(document, 99).unwrap_err().to_string();
+            assert!(error.contains(cause), "{}: {error}", excerpt(document, 60));
+        }
+    }
+}

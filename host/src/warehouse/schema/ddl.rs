@@ -1,0 +1,201 @@
+//! Carrying out a plan on one table, inside the caller's transaction.
+
+use chrono::Utc;
+use sqlx::{Connection, PgConnection};
+
+use super::catalog::Existing;
+use super::plan::Alteration;
+use super::views;
+use crate::database::{Database, run};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::names::with_suffix;
+use crate::model::quote::{ident, idents, literal};
+use crate::model::table::{Column, MAX_COLUMNS, MERGED_ON, SERVICE_COLUMNS, Table};
+use crate::model::value::as_text;
+use crate::warehouse::state::names;
+
+pub async fn create(db: &Database, tx: &mut PgConnection, table: &Table) -> Result<()> {
+    let relation = db.relation(&table.name);
+    let own = table.columns.iter().map(|column| format!("{} {}", ident(&column.name), column.ty.sql()));
+    let columns: Vec<_> = own.chain(SERVICE_COLUMNS.map(|(name, ty)| format!("{name} {ty}"))).collect();
+    let mut statements = vec![
+        format!(
+            "CREATE TABLE {relation} ({}, PRIMARY KEY ({}))",
+            columns.join(", "),
+            idents("", table.key_names())
+        ),
+        format!("CREATE INDEX ON {relation} ({MERGED_ON})"),
+        format!("COMMENT ON TABLE {relation} IS {}", literal(&table.origin)),
+    ];
+    statements.extend(group_index(&relation, table));
+    statements.extend(table.columns.iter().map(|column| comment(&relation, column)));
+    run(tx, statements.join(";\n")).await.map(drop)
+}
+
+/// What became of an alteration.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Altered {
+    /// The stored rows still say what the source says.
+    Kept,
+    /// Some stored data was set aside or is missing, and only a full load brings it back.
+    NeedsLoad,
+    /// PostgreSQL has no room for the columns. The transaction must be rolled back.
+    TooWide(String),
+}
+
+pub async fn alter(
+    db: &Database,
+    tx: &mut PgConnection,
+    table: &Table,
+    existing: &Existing,
+    change: &Alteration<'_>,
+) -> Result<Altered> {
+    let relation = db.relation(&table.name);
+    run(tx, format!("LOCK TABLE {relation}")).await?;
+    let (mut converted, mut set_aside) = (Vec::new(), Vec::new());
+    for &(column, from) in &change.retyped {
+        let lossless = converts_losslessly(tx, &relation, column, from).await?;
+        if lossless { &mut converted } else { &mut set_aside }.push((column, from));
+    }
+    // A row cannot stay without its key.
+    let key = table.key_names();
+    let rekeyed = change.rekeyed || set_aside.iter().any(|(column, _)| key.contains(&column.name.as_str()));
+    let suffix = Utc::now().format("_old_%Y%m%d%H%M%S%3f").to_string();
+    if rekeyed {
+        set_rows_aside(db, tx, table, existing, &suffix).await?;
+        converted.append(&mut set_aside);
+    }
+
+    let new_columns = change.added.len() + change.added_service.len() + set_aside.len();
+    if let Some(reason) = lacks_room(tx, &relation, table, new_columns).await? {
+        return Ok(Altered::TooWide(reason));
+    }
+    let retyped: Vec<_> = change.retyped.iter().map(|(column, _)| column.name.as_str()).collect();
+    let views = views::drop_over(tx, &relation, &retyped).await?;
+
+    let mut statements = Vec::new();
+    // One statement for all of them, as each rewrites the table.
+    let conversions = converted.iter().map(|(column, from)| {
+        let (name, to) = (ident(&column.name), column.ty.sql());
+        tracing::info!("converting {}.{} from {from} to {to}", table.name, column.name);
+        format!("ALTER {name} TYPE {to} USING {}::{to}", as_text(&name, from))
+    });
+    let conversions: Vec<_> = conversions.collect();
+    statements.extend(
+        (!conversions.is_empty()).then(|| format!("ALTER TABLE {relation} {}", conversions.join(", "))),
+    );
+    for (number, (column, from)) in set_aside.iter().enumerate() {
+        // Numbered, since two long names can be cut to the same stem.
+        let aside = with_suffix(&column.name, &format!("{suffix}{number}"));
+        tracing::warn!(
+            "{}.{} changes from {from} to {}: its data is kept in {aside}",
+            table.name,
+            column.name,
+            column.ty.sql()
+        );
+        statements.push(format!(
+            "ALTER TABLE {relation} RENAME {} TO {}",
+            ident(&column.name),
+            ident(&aside)
+        ));
+    }
+    for column in change.added.iter().copied().chain(set_aside.iter().map(|(column, _)| *column)) {
+        tracing::info!("adding the column {}.{}", table.name, column.name);
+        statements.push(format!("ALTER TABLE {relation} ADD {} {}", ident(&column.name), column.ty.sql()));
+        statements.push(comment(&relation, column));
+    }
+    statements.extend(
+        change.added_service.iter().map(|(name, ty)| format!("ALTER TABLE {relation} ADD {name} {ty}")),
+    );
+    if rekeyed {
+        statements.push(format!("ALTER TABLE {relation} ADD PRIMARY KEY ({})", idents("", &key)));
+        statements.extend(group_index(&relation, table));
+    }
+    run(tx, statements.join(";\n")).await?;
+    views.recreate(tx).await?;
+
+    // A field that comes as another goes is probably the same one renamed, or made composite.
+    let replaced = !change.added.is_empty() && names::has_retired_columns(tx, table).await?;
+    Ok(if rekeyed || replaced || !set_aside.is_empty() { Altered::NeedsLoad } else { Altered::Kept })
+}
+
+fn comment(relation: &str, column: &Column) -> String {
+    format!("COMMENT ON COLUMN {relation}.{} IS {}", ident(&column.name), literal(&column.origin))
+}
+
+fn group_index(relation: &str, table: &Table) -> Option<String> {
+    (!table.key_holds_group())
+        .then(|| format!("CREATE INDEX ON {relation} ({})", idents("", table.group_names())))
+}
+
+/// A conversion is lossless when every stored value survives the trip there and back.
+async fn converts_losslessly(
+    tx: &mut PgConnection,
+    relation: &str,
+    column: &Column,
+    from: &str,
+) -> Result<bool> {
+    let (name, to) = (ident(&column.name), column.ty.sql());
+    let there = format!("{}::{to}", as_text(&name, from));
+    let back = format!("{}::{from}", as_text(&there, to));
+    let probe = format!(
+        "SELECT FROM {relation} WHERE {} IS DISTINCT FROM {} LIMIT 1",
+        as_text(&back, from),
+        as_text(&name, from)
+    );
+    let mut attempt = tx.begin().await?;
+    let differing = run(&mut attempt, probe).await;
+    attempt.rollback().await?;
+    match differing {
+        Ok(rows) => Ok(rows == 0),
+        Err(error) if error.kind() == ErrorKind::DatabaseRejected => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Moves the rows out and not the table, which keeps its views, grants and indexes.
+async fn set_rows_aside(
+    db: &Database,
+    tx: &mut PgConnection,
+    table: &Table,
+    existing: &Existing,
+    suffix: &str,
+) -> Result<()> {
+    let (relation, aside) = (db.relation(&table.name), with_suffix(&table.name, suffix));
+    tracing::warn!("the key of {} changes: its rows are kept in {aside}", table.name);
+    let mut statements = vec![
+        format!("CREATE TABLE {} AS TABLE {relation}", db.relation(&aside)),
+        format!("TRUNCATE {relation}"),
+    ];
+    statements.extend(
+        existing
+            .key_constraint
+            .iter()
+            .map(|key| format!("ALTER TABLE {relation} DROP CONSTRAINT {}", ident(key))),
+    );
+    statements.extend(
+        existing
+            .key
+            .iter()
+            .map(|column| format!("ALTER TABLE {relation} ALTER {} DROP NOT NULL", ident(column))),
+    );
+    run(tx, statements.join(";\n")).await.map(drop)
+}
+
+/// Dropped columns count against PostgreSQL's limit too.
+async fn lacks_room(
+    tx: &mut PgConnection,
+    relation: &str,
+    table: &Table,
+    new_columns: usize,
+) -> Result<Option<String>, Error> {
+    let used = sqlx::query_scalar("SELECT relnatts FROM pg_class WHERE oid = $1::text::regclass");
+    let used: i16 = used.bind(relation).fetch_one(tx).await?;
+    let needed = used.unsigned_abs() as usize + new_columns;
+    Ok((needed > MAX_COLUMNS).then(|| {
+        format!(
+            "{} is too wide: with its old columns, {} needs {needed}, and PostgreSQL allows {MAX_COLUMNS}; rename the table to have a new one made",
+            table.origin, table.name
+        )
+    }))
+}

@@ -1,0 +1,130 @@
+//! Keeping the data tables in the shape of the source's objects.
+
+pub mod catalog;
+mod ddl;
+mod plan;
+mod views;
+
+use std::collections::HashMap;
+use std::slice;
+
+use sqlx::{Connection, Executor, PgConnection};
+
+use super::state::names;
+use super::state::objects::{self, Order};
+use crate::coordination::locks::{self, Lock};
+use crate::coordination::signals::{self, Cause};
+use crate::database::{Database, run};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::table::Object;
+use catalog::Existing;
+use ddl::Altered;
+use plan::{Plan, plan};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// Stored data would be converted or set aside, for which the description must be fresh.
+    NeedsFreshDescription,
+    Refused {
+        object: String,
+        reason: String,
+    },
+}
+
+/// Gives the objects' tables their stored names, and creates or alters them to fit. `fresh` says
+/// that the objects are as the source described them after it sent the rows.
+pub async fn ensure(
+    db: &Database,
+    conn: &mut PgConnection,
+    objects: &mut [Object],
+    fresh: bool,
+) -> Result<Readiness> {
+    names::give(db, conn, objects).await?;
+    let existing = existing_tables(db, conn, objects).await?;
+    for object in objects.iter() {
+        if object.tables.iter().all(|table| plan(table, existing.get(&table.name)) == Plan::Ready) {
+            continue;
+        }
+        let reshaped = reshape(db, conn, object, fresh).await;
+        match reshaped.map_err(|error| error.during(format!("changing the tables of {}", object.name)))? {
+            Readiness::Ready => {}
+            not_ready => return Ok(not_ready),
+        }
+    }
+    Ok(Readiness::Ready)
+}
+
+async fn existing_tables(
+    db: &Database,
+    conn: &mut PgConnection,
+    objects: &[Object],
+) -> Result<HashMap<String, Existing>> {
+    let names: Vec<_> =
+        objects.iter().flat_map(|object| &object.tables).map(|table| table.name.as_str()).collect();
+    catalog::read(conn, db.schema(), &names).await
+}
+
+/// One short transaction, which also holds the rebuilds and loads that the change calls for.
+async fn reshape(db: &Database, conn: &mut PgConnection, object: &Object, fresh: bool) -> Result<Readiness> {
+    let mut tx = conn.begin().await?;
+    let readiness = apply(db, &mut tx, object, fresh).await?;
+    match readiness {
+        Readiness::Ready => tx.commit().await?,
+        _ => tx.rollback().await?,
+    }
+    Ok(readiness)
+}
+
+async fn apply(db: &Database, tx: &mut PgConnection, object: &Object, fresh: bool) -> Result<Readiness> {
+    tx.execute("SET LOCAL statement_timeout = 0").await?;
+    locks::take(db, tx, &[Lock::Object(&object.name)]).await?;
+    // Every reader of a table queues behind a waiting ALTER, so it waits little longer than a handler may block it.
+    run(
+        tx,
+        format!("SET LOCAL lock_timeout = {}", db.settings().handler_grace.as_millis().min(3_600_000) + 5000),
+    )
+    .await?;
+
+    let existing = existing_tables(db, tx, slice::from_ref(object)).await?;
+    let (mut created, mut needs_load, mut altered) = (false, false, Vec::new());
+    for table in &object.tables {
+        let existing = existing.get(&table.name);
+        match (plan(table, existing), existing) {
+            (plan, _) if plan.touches_data() && !fresh => return Ok(Readiness::NeedsFreshDescription),
+            (Plan::Create, _) => {
+                ddl::create(db, tx, table).await?;
+                created = true;
+            }
+            (Plan::Alter(change), Some(existing)) => {
+                match ddl::alter(db, tx, table, existing, &change).await? {
+                    Altered::TooWide(reason) => {
+                        return Ok(Readiness::Refused { object: object.name.clone(), reason });
+                    }
+                    outcome => needs_load |= outcome == Altered::NeedsLoad,
+                }
+                altered.push(table.name.as_str());
+            }
+            (Plan::Foreign, _) => {
+                let name = db.relation(&table.name);
+                let message = format!(
+                    "{name} exists and is not a replicated table. Rename it, and replication goes on"
+                );
+                return Err(Error::new(ErrorKind::SchemaBlocked, message));
+            }
+            _ => {}
+        }
+    }
+
+    objects::describe(tx, slice::from_ref(object)).await?;
+    let name = slice::from_ref(&object.name);
+    if needs_load {
+        tracing::warn!("{} needs a full load, which is queued", object.name);
+        objects::order_loads(tx, Order::Of(name)).await?;
+    } else if created {
+        // A new table part, or a table dropped by hand: an earlier load did not fill it.
+        objects::order_loads(tx, Order::Again(name)).await?;
+    }
+    signals::raise(db, tx, &altered, Cause::NewShape).await?;
+    Ok(Readiness::Ready)
+}

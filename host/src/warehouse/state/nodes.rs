@@ -1,0 +1,77 @@
+//! `pritok_nodes`: how far each node has been read. No lock reaches into 1C, so whatever a
+//! successor must know about requests made there is committed here first.
+
+use std::time::Duration;
+
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use crate::error::Result;
+
+#[derive(Debug, Clone)]
+pub struct NodeRecord {
+    pub plan: String,
+    pub node: Uuid,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// The highest number that 1C is known to have taken as received.
+    pub received_no: i64,
+    /// The last package that was committed in order to be acknowledged.
+    pub stored_no: i64,
+}
+
+impl NodeRecord {
+    fn query<'q>(
+        &'q self,
+        sql: &'static str,
+    ) -> sqlx::query::Query<'q, sqlx::Postgres, sqlx::postgres::PgArguments> {
+        sqlx::query(sql).bind(&self.plan).bind(self.node)
+    }
+
+    /// `None` for a node that this warehouse has never read.
+    pub async fn progress(&self, conn: &mut PgConnection) -> Result<Option<Progress>> {
+        let row =
+            sqlx::query_as("SELECT received_no, stored_no FROM pritok_nodes WHERE (plan, node) = ($1, $2)");
+        let row: Option<(i64, i64)> = row.bind(&self.plan).bind(self.node).fetch_optional(conn).await?;
+        Ok(row.map(|(received_no, stored_no)| Progress { received_no, stored_no }))
+    }
+
+    /// Everything up to this number is received, and no package awaits its acknowledgement.
+    pub async fn set_received(&self, conn: &mut PgConnection, number: i64) -> Result<()> {
+        let sql = "INSERT INTO pritok_nodes (plan, node, received_no, stored_no) VALUES ($1, $2, $3, $3)
+                   ON CONFLICT (plan, node) DO UPDATE SET received_no = $3, stored_no = $3";
+        self.query(sql).bind(number).execute(conn).await?;
+        Ok(())
+    }
+
+    /// Belongs in the package's own transaction.
+    pub async fn set_stored(&self, tx: &mut PgConnection, number: i64) -> Result<()> {
+        self.query("UPDATE pritok_nodes SET stored_no = $3 WHERE (plan, node) = ($1, $2)")
+            .bind(number)
+            .execute(tx)
+            .await?;
+        Ok(())
+    }
+
+    /// Set before a `SelectChanges` is sent, and cleared once 1C is known to be done with it.
+    pub async fn set_select_open(&self, conn: &mut PgConnection, open: bool) -> Result<()> {
+        let sql = "UPDATE pritok_nodes SET select_is_open = $3 WHERE (plan, node) = ($1, $2)";
+        self.query(sql).bind(open).execute(conn).await?;
+        Ok(())
+    }
+
+    /// Gives up a select that is still open, and tells how long ago the last one was given up.
+    pub async fn give_up_select(&self, conn: &mut PgConnection) -> Result<Option<Duration>> {
+        let sql = "UPDATE pritok_nodes SET select_is_open = false, given_up_at = clock_timestamp()
+                   WHERE (plan, node) = ($1, $2) AND select_is_open";
+        self.query(sql).execute(&mut *conn).await?;
+        let ago = sqlx::query_scalar(
+            "SELECT extract(epoch FROM clock_timestamp() - given_up_at)::float8 FROM pritok_nodes
+             WHERE (plan, node) = ($1, $2) AND given_up_at IS NOT NULL",
+        );
+        let seconds: Option<f64> = ago.bind(&self.plan).bind(self.node).fetch_optional(conn).await?;
+        Ok(seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default()))
+    }
+}

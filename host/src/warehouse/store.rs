@@ -1,0 +1,118 @@
+//! Storing a batch: its rows, its quarantined entries and its signals, in one transaction.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
+
+use super::batch::Batch;
+use super::merge::Counts;
+use super::stage::Stage;
+use crate::coordination::locks::{self, Lock};
+use crate::coordination::signals::Cause;
+use crate::coordination::writes::Write;
+use crate::database::Database;
+use crate::error::Result;
+
+/// What a merge did to one table.
+#[derive(Debug, Clone)]
+pub struct Merged {
+    /// The table's name in the source.
+    pub origin: String,
+    pub table: String,
+    pub counts: Counts,
+    pub took: Duration,
+}
+
+pub fn total(merged: &[Merged]) -> Counts {
+    let mut total = Counts::default();
+    merged.iter().for_each(|table| total += table.counts);
+    total
+}
+
+/// The open transaction. It holds the batch's objects, and its entries are in the temporary table
+/// `pritok_arrivals`, where the caller may mark some as `skipped` before it merges.
+pub struct Storing<'a> {
+    db: &'a Database,
+    batch: &'a Batch,
+    pub tx: Transaction<'a, Postgres>,
+    write: Write,
+}
+
+impl<'a> Storing<'a> {
+    /// The batch's tables must exist. `owner` names the writer in the registry of writes.
+    pub async fn begin(
+        db: &'a Database,
+        conn: &'a mut PgConnection,
+        batch: &'a Batch,
+        owner: &str,
+    ) -> Result<Self> {
+        let mut tx = conn.begin().await?;
+        let tables: Vec<_> =
+            batch.objects.iter().flat_map(|object| &object.tables).map(|table| table.name.as_str()).collect();
+        let write = Write::register(db, &mut tx, owner, &tables).await?;
+        stage_arrivals(&mut tx, batch).await?;
+        let objects: Vec<_> = batch.object_names().into_iter().map(Lock::Object).collect();
+        locks::take(db, &mut tx, &objects).await?;
+        Ok(Self { db, batch, tx, write })
+    }
+
+    /// `message_no` is 0 for rows that no package brought.
+    pub async fn merge(&mut self, message_no: i64) -> Result<Vec<Merged>> {
+        let any_skipped = skip_overtaken(&mut self.tx).await?;
+        let stamp = self.write.stamp(&mut self.tx).await?;
+        let mut merged = Vec::new();
+        for (object, rows) in self.batch.objects.iter().zip(&self.batch.rows) {
+            for (table, rows) in object.tables.iter().zip(rows) {
+                let start = Instant::now();
+                let merging = async {
+                    let stage =
+                        Stage::fill(&mut self.tx, table, &self.batch.spool, *rows, any_skipped).await?;
+                    let counts = stage.merge(self.db, message_no, stamp).run(&mut self.tx).await?;
+                    stage.remove(&mut self.tx).await.map(|()| counts)
+                };
+                let counts =
+                    merging.await.map_err(|error| error.during(format!("merging into {}", table.name)))?;
+                merged.push(Merged {
+                    origin: table.origin.clone(),
+                    table: table.name.clone(),
+                    counts,
+                    took: start.elapsed(),
+                });
+            }
+        }
+        Ok(merged)
+    }
+
+    /// Signals the handlers of the tables that really changed, and commits.
+    pub async fn commit(mut self, merged: &[Merged], cause: Cause) -> Result<()> {
+        let changed: Vec<_> =
+            merged.iter().filter(|one| one.counts.total() > 0).map(|one| one.table.as_str()).collect();
+        self.write.finish(self.db, &mut self.tx, &changed, cause).await?;
+        Ok(self.tx.commit().await?)
+    }
+}
+
+async fn stage_arrivals(tx: &mut PgConnection, batch: &Batch) -> Result<()> {
+    tx.execute(
+        r#"CREATE TEMP TABLE pritok_arrivals (
+               entry integer, object text COLLATE "C", key text[] COLLATE "C", fault text,
+               skipped boolean DEFAULT false) ON COMMIT DROP"#,
+    )
+    .await?;
+    batch.spool.copy_into(tx, batch.arrivals, "pritok_arrivals (entry, object, key, fault)").await
+}
+
+/// When a key comes twice, the later entry wins, whole. Tells whether any entry is now skipped.
+async fn skip_overtaken(tx: &mut PgConnection) -> Result<bool> {
+    let any_skipped = sqlx::query_scalar(
+        "WITH overtaken AS (
+             UPDATE pritok_arrivals SET skipped = true WHERE entry IN (
+                 SELECT entry FROM (
+                     SELECT entry, max(entry) OVER (PARTITION BY object, key) AS latest
+                     FROM pritok_arrivals WHERE fault IS NULL AND NOT skipped) ranked
+                 WHERE entry < latest)
+             RETURNING entry)
+         SELECT EXISTS (SELECT FROM overtaken) OR EXISTS (SELECT FROM pritok_arrivals WHERE skipped)",
+    );
+    Ok(any_skipped.persistent(false).fetch_one(tx).await?)
+}
