@@ -1,8 +1,10 @@
 //! What the end-to-end tests share: a database for each test, the real program, and waiting.
 
 mod database;
+mod mirror;
 mod program;
 mod relay;
+mod site;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use database::TestDatabase;
 pub use program::{Finished, Pritok, Running};
 pub use relay::Relay;
+pub use site::{DATE, Site};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(90);

@@ -1,3 +1,12 @@
 //! All end-to-end tests, in one binary so that they link once.
 
+mod acknowledging;
+mod bad_replies;
+mod connecting;
+mod deletions;
+mod ownership;
+mod quarantine;
+mod recordings;
+mod reshaping;
 mod service_tables;
+mod values;

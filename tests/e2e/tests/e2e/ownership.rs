@@ -1,0 +1,106 @@
+//! One reader per node, across processes.
+
+use onec_sim::{Fault, Gate, RequestKind};
+use pritok_e2e::Site;
+
+use RequestKind::{Acknowledge, Select};
+
+#[tokio::test]
+async fn a_second_process_stands_by_and_takes_over_when_the_first_is_killed() {
+    let site = Site::trade().await;
+    let gate = Gate::new();
+    site.put_product(1, "Чайник");
+    site.onec.fail_once(Select, Fault::HoldAfter(gate.clone()));
+    let first = site.replicate();
+    gate.reached().await;
+
+    // The same node, as someone else might type it.
+    let other =
+        site.pritok.with("CDC1C_QUEUE_GUID", format!("{{{}}}", site.onec.node().guid().to_uppercase()));
+    other.run(&["--once"]).await.exited(1).logged("another process holds node");
+    let second = other.start(&["--only", "replication"]);
+    second.wait_for_log("standing by").await;
+    assert_eq!(site.numbers(Select), [1]);
+
+    drop(first);
+    site.wait_until_drained().await;
+    site.assert_mirrored().await;
+}
+
+#[tokio::test]
+async fn a_frozen_holder_is_replaced_and_cannot_commit_when_it_wakes() {
+    let site = Site::trade().await;
+    let pritok = site.pritok.with("PRITOK_LEASE_TIME", 2);
+    site.put_product(1, "old");
+    site.once().await;
+    site.put_product(1, "stale");
+    let blocker = site.db.hold(r#"LOCK "Catalog_Nomenklatura" IN SHARE MODE"#).await;
+    let frozen = pritok.start(&["--only", "replication"]);
+    site.db.wait_for_blocked(1).await;
+    frozen.signal("STOP");
+    drop(blocker);
+
+    site.put_product(1, "current");
+    let standby = pritok.start(&["--only", "replication"]);
+    standby.wait_for_log("let its lease run out").await;
+    site.wait_until_drained().await;
+    frozen.signal("CONT");
+    frozen.wait_for_log("standing by").await;
+    assert_eq!((site.product_names().await, site.numbers(Acknowledge)), (vec!["current".into()], vec![1, 2]));
+}
+
+#[tokio::test]
+async fn a_holder_that_lost_its_lock_while_1c_answered_stores_and_acknowledges_nothing() {
+    let site = Site::trade().await;
+    site.put_product(1, "Чайник");
+    let gate = Gate::new();
+    site.onec.fail_once(Select, Fault::HoldAfter(gate.clone()));
+    let run = site.pritok.start(&["--once"]);
+    gate.reached().await;
+    site.db.execute("SELECT pg_terminate_backend(pid, 10000) FROM pritok_leases").await;
+    gate.release();
+    run.finish().await.exited(1);
+    assert_eq!(site.db.text("SELECT to_regclass('\"Catalog_Nomenklatura\"')").await, "NULL");
+    assert!(site.numbers(Acknowledge).is_empty());
+}
+
+#[tokio::test]
+async fn the_lock_is_checked_again_before_acknowledging() {
+    let site = Site::trade().await;
+    site.put_product(1, "Чайник");
+    site.onec.fail_once(Acknowledge, Fault::ResetBefore);
+    site.once_failing().await;
+
+    // Frozen just after it has read that the package awaits its acknowledgement.
+    let blocker = site.db.hold("LOCK pritok_nodes").await;
+    let run = site.pritok.start(&["--once"]);
+    site.db.wait_for_blocked(1).await;
+    run.signal("STOP");
+    drop(blocker);
+    let holder = "SELECT state FROM pg_stat_activity JOIN pritok_leases USING (pid)";
+    site.db.wait_for(holder, "idle").await;
+    site.db.execute("SELECT pg_terminate_backend(pid, 10000) FROM pritok_leases").await;
+    run.signal("CONT");
+    run.finish().await.exited(1);
+    assert_eq!(site.numbers(Acknowledge), [1]);
+}
+
+#[tokio::test]
+async fn a_holder_that_waits_longer_than_its_lease_keeps_the_node() {
+    let site = Site::trade().await;
+    let pritok = site.pritok.with("PRITOK_LEASE_TIME", 3);
+    site.put_product(1, "old");
+    site.once().await;
+    site.put_product(1, "new");
+    let blocker = site.db.hold(r#"LOCK "Catalog_Nomenklatura" IN SHARE MODE"#).await;
+    let holder = pritok.start(&["--only", "replication"]);
+    site.db.wait_for_blocked(1).await;
+    let standby = pritok.start(&["--only", "replication"]);
+    standby.wait_for_log("standing by").await;
+    site.db
+        .wait_for("SELECT heartbeat_at > started_at + interval '4 s' FROM writes_in_process_1c", "t")
+        .await;
+    drop(blocker);
+    holder.wait_for_log("stored package 2").await;
+    assert!(!standby.log().contains("lease run out"));
+}
