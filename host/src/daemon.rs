@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Mode, Settings};
 use crate::database::DatabaseSettings;
 use crate::error::Result;
+use crate::plugins;
 use crate::retry::Backoff;
 use crate::warehouse::Warehouse;
 
@@ -69,7 +70,9 @@ impl Warehouses {
 pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationToken) -> Result<()> {
     let warehouses = Warehouses::default();
     if options.includes(Part::Handlers) {
-        warehouses.open(&settings.database, options.mode, stop).await?;
+        let warehouses = &warehouses;
+        let open = |database| async move { warehouses.open(&database, options.mode, stop).await };
+        plugins::run_handlers(settings, open, options.mode, stop).await?;
     }
     warehouses.close().await;
     Ok(())

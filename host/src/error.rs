@@ -33,6 +33,8 @@ pub enum ErrorKind {
     SchemaBlocked,
     /// Another process holds the node, the object or the handler.
     Taken,
+    /// A plugin could not be loaded, or its call failed; the message gives what is known.
+    Handler,
     Spool,
     Internal,
 }

@@ -7,6 +7,8 @@ pub mod coordination;
 pub mod daemon;
 pub mod database;
 pub mod error;
+pub mod handlers;
 pub mod model;
+pub mod plugins;
 pub mod retry;
 pub mod warehouse;

@@ -60,6 +60,7 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
         }
         DatabaseUnsupported => (Never, ""),
         Taken => (Soon, "Let the other process finish, or stop it."),
+        Handler => (Soon, ""),
         Spool => (Soon, "Free space in the temporary folder, or point PRITOK_SPOOL_DIR at another."),
         Internal => (Slowly, "This is a fault in Pritok: please report it."),
     };

@@ -67,6 +67,12 @@ impl<'a> FileTable<'a> {
         tables.collect()
     }
 
+    /// Takes out a value of any shape, as it is written.
+    pub fn take_value(&mut self, key: &'static str) -> Option<Value> {
+        self.asked.push(key);
+        self.table.remove(key)
+    }
+
     /// What is left, which must be plain values under the known keys.
     pub fn into_section(mut self, known: impl IntoIterator<Item = &'static str>) -> Result<Section> {
         self.asked.extend(known);
@@ -96,7 +102,7 @@ impl<'a> FileTable<'a> {
 }
 
 /// Fills in `${VARIABLE}`; `$${` stands for `${` itself.
-fn substitute(text: &str, environment: &Environment) -> Result<String> {
+pub fn substitute(text: &str, environment: &Environment) -> Result<String> {
     let mut filled = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {

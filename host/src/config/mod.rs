@@ -2,6 +2,7 @@
 
 mod exchange;
 mod file;
+pub mod handlers;
 pub mod keys;
 mod section;
 mod values;
@@ -14,6 +15,7 @@ use tracing::Level;
 
 pub use exchange::{BaseSettings, ExchangeSettings};
 use file::FileTable;
+use handlers::HandlersSettings;
 use section::Section;
 pub use section::missing;
 
@@ -37,6 +39,7 @@ pub struct Settings {
     /// The warehouse of everything that names no schema of its own.
     pub database: DatabaseSettings,
     pub exchanges: Vec<ExchangeSettings>,
+    pub handlers: HandlersSettings,
 }
 
 impl Settings {
@@ -52,6 +55,7 @@ impl Settings {
         flags: &[(&str, String)],
     ) -> Result<Self> {
         let exchange_tables = file.take_tables("exchange")?;
+        let handlers = HandlersSettings::read(config_dir, &mut file, environment)?;
         let mut top = file.into_section(keys::all().map(|key| key.name))?;
         for key in keys::all() {
             if let Some(text) = environment.get(key.variable) {
@@ -69,6 +73,7 @@ impl Settings {
             full_load_workers: top.count("full_load_workers", 1..=64)?.unwrap_or(2) as usize,
             exchanges: exchanges(&top, exchange_tables)?,
             database: database(&top)?,
+            handlers,
         })
     }
 }

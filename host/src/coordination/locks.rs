@@ -17,6 +17,12 @@ pub enum Lock<'a> {
     Node(&'a str),
     /// Running a handler.
     Handler(&'a str),
+    /// A handler's transaction, which has a connection apart from its runner's.
+    HandlerRun(&'a str),
+    /// Changing which handler reads and writes what.
+    Subscriptions,
+    /// Building the indexes that handlers ask for.
+    Indexes,
     /// Shared by the transactions that must give way to replication.
     HandlerWork,
 }
@@ -30,6 +36,9 @@ impl Lock<'_> {
             Self::Object(name) => format!("object {name}"),
             Self::Node(name) => format!("node {name}"),
             Self::Handler(name) => format!("handler {name}"),
+            Self::HandlerRun(name) => format!("run of {name}"),
+            Self::Subscriptions => "subscriptions".to_owned(),
+            Self::Indexes => "indexes".to_owned(),
             Self::HandlerWork => "handlers".to_owned(),
         }
     }

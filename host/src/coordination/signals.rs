@@ -1,11 +1,11 @@
 //! Telling handlers that their tables changed, in the transaction that changed them.
 
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::database::Database;
 use crate::error::Result;
 
-/// The `NOTIFY` channel. The payload is the warehouse's schema.
+/// The `NOTIFY` channel of `pritok_signal`. The payload is the warehouse's schema.
 pub const CHANNEL: &str = "pritok_handlers";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,26 +22,12 @@ pub async fn raise(db: &Database, tx: &mut PgConnection, tables: &[&str], cause:
     if tables.is_empty() {
         return Ok(());
     }
-    // Subscribers are read here and never cached, so a handler that has just appeared is not missed.
-    sqlx::query(
-        "WITH signalled AS (
-             UPDATE handlers_1c
-             SET update_is_required = true,
-                 signal_count = signal_count + 1,
-                 full_rebuild_is_required = full_rebuild_is_required OR $3,
-                 shape_count = shape_count + $3::integer
-             WHERE name IN (
-                 SELECT name FROM handlers_1c WHERE update_on && $1::text[] AND (on_full_load OR NOT $2)
-                 ORDER BY name FOR NO KEY UPDATE)
-             RETURNING name)
-         SELECT pg_notify($4, $5) WHERE EXISTS (SELECT FROM signalled)",
-    )
-    .bind(tables)
-    .bind(cause == Cause::FullLoad)
-    .bind(cause == Cause::NewShape)
-    .bind(CHANNEL)
-    .bind(db.schema())
-    .execute(tx)
-    .await?;
+    // In SQL, so that a handler's own login can signal through `pritok_commit_run`.
+    sqlx::query(AssertSqlSafe(format!("SELECT {}($1, $2, $3)", db.relation("pritok_signal"))))
+        .bind(tables)
+        .bind(cause == Cause::FullLoad)
+        .bind(cause == Cause::NewShape)
+        .execute(tx)
+        .await?;
     Ok(())
 }

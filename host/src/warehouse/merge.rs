@@ -1,5 +1,7 @@
 //! The merge engine: staged rows into a table, set-wise, touching only the rows that differ.
 
+mod nullable;
+
 use std::ops::AddAssign;
 
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -70,9 +72,10 @@ impl Merge<'_> {
             counts.deleted = run(tx, self.flag(absent)).await?;
         }
         if !self.compared.is_empty() {
-            counts.updated = run(tx, self.update()).await?;
+            counts.updated = run(tx, self.update(&self.same_key())).await?;
         }
-        counts.inserted = run(tx, self.insert()).await?;
+        counts.inserted =
+            run(tx, format!("{} ON CONFLICT ({}) DO NOTHING", self.insert(), idents("", &self.key))).await?;
         Ok(counts)
     }
 
@@ -90,20 +93,25 @@ impl Merge<'_> {
         format!("({}) = ({})", idents("t.", &self.key), idents("s.", &self.key))
     }
 
-    fn flag(&self, absent: &Absent<'_>) -> String {
-        let Self { target, stage, present, .. } = self;
+    /// The assignments that flag a row, and the condition under which they change it.
+    fn flagging(&self, absent: &Absent<'_>) -> (String, String) {
         let cleared = absent.cleared.iter().map(|name| format!("{} = NULL", ident(name)));
         let set: Vec<_> =
             [format!("{IS_DELETED} = true")].into_iter().chain(cleared).chain(self.marks()).collect();
         let uncleared: String =
             absent.cleared.iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
+        (set.join(", "), format!("t.{IS_DELETED} IS NOT TRUE{uncleared}"))
+    }
+
+    fn flag(&self, absent: &Absent<'_>) -> String {
+        let Self { target, stage, present, .. } = self;
+        let (set, unflagged) = self.flagging(absent);
         // EXCEPT hashes or sorts, so a bad estimate cannot make it quadratic as it could NOT EXISTS.
         format!(
-            "UPDATE {target} t SET {} FROM (
-                 SELECT {} FROM {target} t WHERE ({}) AND (t.{IS_DELETED} IS NOT TRUE{uncleared})
+            "UPDATE {target} t SET {set} FROM (
+                 SELECT {} FROM {target} t WHERE ({}) AND ({unflagged})
                  EXCEPT SELECT {} FROM {stage} s WHERE {present}) s
              WHERE {}",
-            set.join(", "),
             idents("t.", &self.key),
             absent.scope,
             idents("s.", &self.key),
@@ -111,16 +119,15 @@ impl Merge<'_> {
         )
     }
 
-    fn update(&self) -> String {
+    fn update(&self, same_key: &str) -> String {
         let Self { target, stage, present, .. } = self;
         let copied =
             self.compared.iter().chain(&self.carried).map(|name| format!("{0} = s.{0}", ident(name)));
         let set: Vec<_> = copied.chain(self.marks()).collect();
         format!(
             "UPDATE {target} t SET {} FROM {stage} s
-             WHERE {} AND {present} AND ROW({}) IS DISTINCT FROM ROW({})",
+             WHERE {same_key} AND {present} AND ROW({}) IS DISTINCT FROM ROW({})",
             set.join(", "),
-            self.same_key(),
             idents("t.", &self.compared),
             idents("s.", &self.compared)
         )
@@ -133,11 +140,9 @@ impl Merge<'_> {
         let values: String = self.constants.iter().map(|(_, value)| format!(", {value}")).collect();
         format!(
             "INSERT INTO {target} ({}, {MERGED_ON}, {INSERTED_ON})
-             SELECT {}{values}, {stamp}, {stamp} FROM {stage} s WHERE {insertable}
-             ON CONFLICT ({}) DO NOTHING",
+             SELECT {}{values}, {stamp}, {stamp} FROM {stage} s WHERE {insertable}",
             idents("", staged().chain(constants)),
             idents("s.", staged()),
-            idents("", &self.key),
             stamp = self.stamp()
         )
     }

@@ -8,7 +8,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::quote;
 
 /// A warehouse of format version N has had the first N of these.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_service_tables.sql")];
+const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("migrations/0001_service_tables.sql"),
+    include_str!("migrations/0001_handlers.sql")
+)];
 
 /// Brings the warehouse to this program's format, whole or not at all.
 pub async fn migrate(db: &Database) -> Result<()> {

@@ -1,0 +1,73 @@
+//! Which handler feeds which.
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub name: String,
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
+}
+
+impl Node {
+    fn feeds(&self, other: &Self) -> bool {
+        self.writes.iter().any(|table| other.reads.contains(table))
+    }
+}
+
+/// The handlers through which the writes of `start` come back to it, with itself at both ends.
+pub fn cycle<'a>(start: &'a Node, others: &'a [Node]) -> Option<Vec<&'a str>> {
+    let mut unseen: Vec<_> = others.iter().collect();
+    let mut paths = vec![(start, vec![start.name.as_str()])];
+    while let Some((last, path)) = paths.pop() {
+        let through = |node: &'a Node| [path.as_slice(), &[node.name.as_str()]].concat();
+        if last.feeds(start) {
+            return Some(through(start));
+        }
+        paths.extend(unseen.extract_if(.., |node| last.feeds(node)).map(|node| (node, through(node))));
+    }
+    None
+}
+
+/// Positions in `nodes`, each after those that feed it. Those in a cycle come in any order.
+pub fn upstream_first(nodes: &[Node]) -> Vec<usize> {
+    let mut left: Vec<_> = (0..nodes.len()).collect();
+    let mut order = Vec::new();
+    while !left.is_empty() {
+        let free = left.iter().position(|&at| !left.iter().any(|&other| nodes[other].feeds(&nodes[at])));
+        order.push(left.remove(free.unwrap_or(0)));
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is `name reads writes`, with a letter for a table.
+    fn nodes(lines: &[&str]) -> Vec<Node> {
+        let node = |line: &&str| {
+            let words: Vec<_> = line.split(' ').collect();
+            let tables = |at: usize| words[at].chars().map(String::from).collect();
+            Node { name: words[0].into(), reads: tables(1), writes: tables(2) }
+        };
+        lines.iter().map(node).collect()
+    }
+
+    #[test]
+    fn a_cycle_is_found_only_through_the_first_handler() {
+        for (lines, expected) in [
+            (&["A x y", "B y z"][..], None),
+            (&["A xy y"], Some("AA")),
+            (&["A x y", "B y z", "C z x"], Some("ABCA")),
+            (&["A x y", "B yw z", "C z w"], None),
+        ] {
+            let nodes = nodes(lines);
+            assert_eq!(cycle(&nodes[0], &nodes[1..]).map(|path| path.concat()).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn marts_come_after_their_sources() {
+        assert_eq!(upstream_first(&nodes(&["C z w", "B y z", "A x y"])), [2, 1, 0]);
+        assert_eq!(upstream_first(&nodes(&["A x y", "B y x"])), [0, 1]);
+    }
+}

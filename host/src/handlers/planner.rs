@@ -1,0 +1,239 @@
+//! What a handler does next. Pure: the runner brings the state and the time.
+
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+
+use super::RebuildMode;
+use crate::coordination::writes::Boundary;
+
+/// What the planner needs of a row of `handlers_1c`.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+pub struct State {
+    pub enabled: bool,
+    pub last_run_at: Option<DateTime<Utc>>,
+    pub update_is_required: bool,
+    pub full_rebuild_is_required: bool,
+    pub rebuild_cursor: Option<String>,
+    pub rebuild_answers: Option<i64>,
+    pub rebuild_started_at: Option<DateTime<Utc>>,
+    pub rebuild_orders: i64,
+    pub signal_count: i64,
+    pub shape_count: i64,
+}
+
+impl State {
+    /// Rises with every order to rebuild, whoever gave it.
+    pub fn orders(&self) -> i64 {
+        self.rebuild_orders + self.shape_count
+    }
+
+    pub fn wants_rebuild(&self) -> bool {
+        self.full_rebuild_is_required || self.rebuild_cursor.is_some() || self.last_run_at.is_none()
+    }
+
+    /// The running rebuild's cursor, unless it must start over.
+    fn resume_from(&self) -> Option<String> {
+        let current = self.rebuild_answers.is_none_or(|answers| answers == self.orders());
+        self.rebuild_cursor.clone().filter(|_| current && self.last_run_at.is_some())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Setup,
+    Increment,
+    /// A rebuild in one call.
+    Whole,
+    /// The block after this label, or the first.
+    Block(Option<String>),
+    /// Drops an order to rebuild, without calling the plugin.
+    Decline,
+}
+
+impl Step {
+    /// Whether `last_run_at` moves to the step's boundary.
+    pub fn closes_window(&self, state: &State) -> bool {
+        match self {
+            Self::Setup => false,
+            Self::Increment | Self::Whole => true,
+            Self::Block(_) | Self::Decline => state.last_run_at.is_none(),
+        }
+    }
+
+    pub fn rebuilds(&self) -> bool {
+        matches!(self, Self::Whole | Self::Block(_))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Plan {
+    Take(Step),
+    /// An increment is due after this long.
+    Wait(Duration),
+    Idle,
+}
+
+/// What one runner remembers. Nothing here needs to outlive it.
+#[derive(Debug, Clone, Default)]
+pub struct Planner {
+    mode: RebuildMode,
+    min_interval: Duration,
+    /// The `shape_count` for which setup has run.
+    set_up_for: Option<i64>,
+    /// The `signal_count` of the last window; `None` until the run at start.
+    answered: Option<i64>,
+    last_window: Option<Instant>,
+    /// Blocks and increments take turns, so that neither starves the other even by failing.
+    after_block: bool,
+}
+
+impl Planner {
+    pub fn new(mode: RebuildMode, min_interval: Duration) -> Self {
+        Self { mode, min_interval, ..Self::default() }
+    }
+
+    pub fn plan(&self, state: &State, now: Instant) -> Plan {
+        if !state.enabled {
+            return Plan::Idle;
+        }
+        // Before setup, which waits for tables: their first rows must fall after the first boundary.
+        if state.wants_rebuild() && self.mode == RebuildMode::Never {
+            return Plan::Take(Step::Decline);
+        }
+        if self.set_up_for != Some(state.shape_count) {
+            return Plan::Take(Step::Setup);
+        }
+        let increment = self.increment(state, now);
+        match self.mode {
+            _ if !state.wants_rebuild() => increment,
+            RebuildMode::Blocks if self.after_block && matches!(increment, Plan::Take(_)) => increment,
+            RebuildMode::Blocks => Plan::Take(Step::Block(state.resume_from())),
+            _ => Plan::Take(Step::Whole),
+        }
+    }
+
+    fn increment(&self, state: &State, now: Instant) -> Plan {
+        if state.last_run_at.is_none() || self.answered.is_some() && !state.update_is_required {
+            return Plan::Idle;
+        }
+        let rested = self.last_window.map_or(Duration::MAX, |at| now.duration_since(at));
+        match self.min_interval.saturating_sub(rested) {
+            Duration::ZERO => Plan::Take(Step::Increment),
+            left => Plan::Wait(left),
+        }
+    }
+
+    /// The flag is still up only because the same write holds the boundary back: nothing is new.
+    pub fn would_repeat(&self, state: &State, boundary: Boundary) -> bool {
+        self.answered == Some(state.signal_count) && state.last_run_at == Some(boundary.at)
+    }
+
+    pub fn sources(&self, step: &Step, state: &State) -> Vec<&'static str> {
+        let at_start = self.answered.is_none();
+        let reasons = [
+            ("startup", at_start && (*step == Step::Setup || step.closes_window(state))),
+            ("db_signal", *step == Step::Increment && state.update_is_required),
+            ("full_rebuild", step.rebuilds()),
+        ];
+        reasons.into_iter().filter(|(_, holds)| *holds).map(|(word, _)| word).collect()
+    }
+
+    pub fn attempted(&mut self, step: &Step) {
+        self.after_block = matches!(step, Step::Block(_));
+    }
+
+    /// `state` is the one that the step was planned from.
+    pub fn succeeded(&mut self, step: &Step, state: &State, started: Instant) {
+        if *step == Step::Setup {
+            self.set_up_for = Some(state.shape_count);
+        } else if *step != Step::Decline && step.closes_window(state) {
+            (self.answered, self.last_window) = (Some(state.signal_count), Some(started));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use RebuildMode::{Blocks, Never, Whole};
+
+    use super::*;
+
+    const EPOCH: DateTime<Utc> = DateTime::UNIX_EPOCH;
+
+    fn state(facts: &str) -> State {
+        let has = |fact| facts.split(' ').any(|word| word == fact);
+        State {
+            enabled: !has("disabled"),
+            last_run_at: (!has("new")).then_some(EPOCH),
+            update_is_required: has("signalled"),
+            full_rebuild_is_required: has("ordered") || has("midway"),
+            rebuild_cursor: has("midway").then(|| "b".to_owned()),
+            rebuild_answers: has("midway").then_some(0),
+            rebuild_orders: has("ordered").into(),
+            shape_count: has("reshaped").into(),
+            ..State::default()
+        }
+    }
+
+    fn after(mode: RebuildMode, steps: &[Step], start: Instant) -> Planner {
+        let mut planner = Planner::new(mode, Duration::ZERO);
+        for step in steps {
+            planner.attempted(step);
+            planner.succeeded(step, &state(""), start);
+        }
+        planner
+    }
+
+    #[test]
+    fn the_next_step_follows_from_the_state_and_the_steps_before() {
+        use Step::{Block, Decline, Increment, Setup};
+        let (set_up, started) = (&[Setup][..], &[Setup, Increment][..]);
+        let in_blocks = &[Setup, Increment, Block(None)][..];
+        let resume = || Some(Block(Some("b".into())));
+        for (mode, steps, facts, expected) in [
+            (Whole, &[][..], "new", Some(Setup)),
+            (Whole, &[], "new disabled", None),
+            (Whole, set_up, "new", Some(Step::Whole)),
+            (Whole, set_up, "", Some(Increment)),
+            (Whole, started, "", None),
+            (Whole, started, "signalled", Some(Increment)),
+            (Whole, started, "signalled disabled", None),
+            (Whole, started, "signalled ordered", Some(Step::Whole)),
+            (Whole, started, "reshaped ordered", Some(Setup)),
+            (Blocks, set_up, "new", Some(Block(None))),
+            (Blocks, set_up, "midway", resume()),
+            (Blocks, in_blocks, "midway", resume()),
+            (Blocks, in_blocks, "midway signalled", Some(Increment)),
+            (Blocks, started, "midway signalled", resume()),
+            (Blocks, started, "midway ordered", Some(Block(None))),
+            (Blocks, in_blocks, "midway new signalled", Some(Block(None))),
+            (Never, &[], "new", Some(Decline)),
+            (Never, started, "ordered", Some(Decline)),
+            (Never, &[Decline, Setup], "", Some(Increment)),
+        ] {
+            let now = Instant::now();
+            let plan = after(mode, steps, now).plan(&state(facts), now);
+            assert_eq!(plan, expected.map_or(Plan::Idle, Plan::Take), "{mode:?} after {steps:?}, {facts}");
+        }
+    }
+
+    #[test]
+    fn the_least_interval_delays_increments_but_not_rebuilds() {
+        let (start, seconds) = (Instant::now(), Duration::from_secs);
+        let planner =
+            Planner { min_interval: seconds(10), ..after(Whole, &[Step::Setup, Step::Increment], start) };
+        assert_eq!(planner.plan(&state("signalled"), start + seconds(4)), Plan::Wait(seconds(6)));
+        assert_eq!(planner.plan(&state("signalled"), start + seconds(10)), Plan::Take(Step::Increment));
+        assert_eq!(planner.plan(&state("ordered"), start), Plan::Take(Step::Whole));
+    }
+
+    #[test]
+    fn a_held_back_window_is_repeated_only_for_something_new() {
+        let planner = after(Whole, &[Step::Setup, Step::Increment], Instant::now());
+        let held = Boundary { at: EPOCH, held_back: true };
+        assert!(planner.would_repeat(&state("signalled"), held));
+        assert!(!planner.would_repeat(&State { signal_count: 1, ..state("signalled") }, held));
+        assert!(!planner.would_repeat(&state("signalled"), Boundary { at: Utc::now(), ..held }));
+    }
+}

@@ -1,0 +1,228 @@
+//! The holder of one handler, taking the steps that the planner gives.
+
+use std::mem::{Discriminant, discriminant};
+use std::time::{Duration, Instant};
+
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::planner::{Plan, Planner, State, Step};
+use super::state::{self, Order, Outcome};
+use super::transaction::{self, Purpose, Transaction};
+use super::{Call, Entry, Handler, Layout, RebuildMode, failure};
+use crate::coordination::ownership::Ownership;
+use crate::coordination::writes::{self, Boundary};
+use crate::database::{Database, promptly};
+use crate::error::{Error, Result};
+use crate::retry;
+
+/// How soon an order made by hand is noticed; signals wake a runner at once.
+const POLL: Duration = Duration::from_secs(1);
+const WRITER_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub enum Progress {
+    Took {
+        step: Step,
+        /// It was an increment or a whole rebuild, and no rebuild is under way.
+        caught_up: bool,
+    },
+    /// A step is due as soon as a writer has had its turn.
+    GaveWay(Duration),
+    Idle(Duration),
+    /// The step failed and moved nothing. The runner can go on.
+    Failed(Error),
+}
+
+pub struct Runner<'a> {
+    db: &'a Database,
+    handler: &'a Handler,
+    pub layout: Layout,
+    ownership: Ownership,
+    token: Uuid,
+    planner: Planner,
+    waiting_for: Vec<String>,
+    /// The kind of step whose error stands in `last_error`.
+    failing: Option<Discriminant<Step>>,
+}
+
+impl<'a> Runner<'a> {
+    pub async fn start(db: &'a Database, handler: &'a Handler, mut ownership: Ownership) -> Result<Self> {
+        let (conn, name, layout) = (&mut ownership.conn, &handler.name, Layout::of(handler, db));
+        promptly(transaction::end_leftover(db, conn, name)).await?;
+        let token = promptly(state::claim(conn, name)).await?;
+        if let Err(error) = promptly(state::subscribe(db, conn, handler, &layout)).await {
+            promptly(state::set_error(conn, name, &retry::explain(&error))).await?;
+            return Err(error);
+        }
+        // A merge that began before this subscription may delete rows where it should flag them.
+        let marts = promptly(state::marts_among(conn, &layout.on)).await?;
+        let subscribed_at = promptly(writes::boundary(db, &[])).await?.at;
+        while !marts.is_empty() && promptly(writes::boundary(db, &marts)).await?.at < subscribed_at {
+            tokio::time::sleep(WRITER_POLL).await;
+        }
+        let planner = Planner::new(handler.description.rebuild, handler.min_interval());
+        Ok(Self { db, handler, layout, ownership, token, planner, waiting_for: Vec::new(), failing: None })
+    }
+
+    pub async fn release(self) {
+        self.ownership.release().await;
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failing.is_some()
+    }
+
+    /// Takes at most one step. After an error, unlike a failed step, the runner must be replaced.
+    pub async fn advance(&mut self) -> Result<Progress> {
+        // Before the clock is read, so that a signal which this state counts is below the boundary.
+        let state = promptly(state::read(&mut self.ownership.conn, &self.handler.name)).await?;
+        let started = Instant::now();
+        let step = match self.planner.plan(&state, started) {
+            Plan::Take(step) => step,
+            Plan::Wait(left) => return Ok(Progress::Idle(left.min(POLL))),
+            Plan::Idle => return Ok(Progress::Idle(POLL)),
+        };
+        if step != Step::Decline
+            && let Some(pause) = self.obstacle().await?
+        {
+            return Ok(pause);
+        }
+        if step == Step::Setup
+            && state.last_run_at.is_some()
+            && self.handler.description.rebuild != RebuildMode::Never
+        {
+            self.order_lost_marts().await?;
+        }
+        let boundary = promptly(writes::boundary(self.db, &self.layout.on)).await?;
+        self.planner.attempted(&step);
+        if step == Step::Increment && self.planner.would_repeat(&state, boundary) {
+            return Ok(if state.wants_rebuild() {
+                Progress::GaveWay(Duration::ZERO)
+            } else {
+                Progress::Idle(POLL)
+            });
+        }
+
+        let lost = self.ownership.fence.lost();
+        let taken = tokio::select! {
+            taken = self.take(&step, &state, boundary) => taken,
+            error = lost => return Err(error),
+        };
+        if let Err(error) = taken {
+            return self.fail(&step, error).await;
+        }
+        self.planner.succeeded(&step, &state, started);
+        self.failing.take_if(|failing| *failing == discriminant(&step) || step == Step::Whole);
+        let caught_up = step == Step::Whole || step == Step::Increment && !state.wants_rebuild();
+        Ok(Progress::Took { step, caught_up })
+    }
+
+    /// A table that is missing, or that a writer is waiting for.
+    async fn obstacle(&mut self) -> Result<Option<Progress>> {
+        let (conn, Layout { on, schemas, .. }) = (&mut self.ownership.conn, &self.layout);
+        let missing = promptly(missing_tables(conn, &self.layout, on)).await?;
+        if missing != self.waiting_for {
+            promptly(state::set_waiting(conn, &self.handler.name, &missing)).await?;
+            if !missing.is_empty() {
+                tracing::info!("waiting for {} to appear", missing.join(", "));
+            }
+            self.waiting_for = missing;
+        }
+        if !self.waiting_for.is_empty() {
+            return Ok(Some(Progress::Idle(POLL)));
+        }
+        // One that waits for a row holds a tuple lock meanwhile.
+        let writer = sqlx::query(
+            "SELECT FROM pg_locks
+             WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+               AND relation IN (SELECT to_regclass(name) FROM unnest($1::text[]) AS name)
+               AND (locktype = 'tuple' OR NOT granted AND mode NOT IN ('AccessShareLock', 'ShareUpdateExclusiveLock'))",
+        );
+        let relations: Vec<_> = on.iter().map(|table| schemas.relation(table)).collect();
+        let writer = promptly(writer.bind(relations).fetch_optional(conn)).await?;
+        Ok(writer.map(|_| Progress::GaveWay(WRITER_POLL)))
+    }
+
+    /// Setup would make a dropped mart anew, and increments would never fill it.
+    async fn order_lost_marts(&mut self) -> Result<()> {
+        let lost =
+            promptly(missing_tables(&mut self.ownership.conn, &self.layout, &self.layout.writes)).await?;
+        if !lost.is_empty() {
+            tracing::info!("ordering a rebuild, as there is no table {}", lost.join(", "));
+            promptly(state::order(self.db, &self.handler.name, Order::Rebuild)).await?;
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, step: &Step, state: &State, boundary: Boundary) -> Result<()> {
+        let keep_error =
+            self.failing.is_some_and(|failing| failing != discriminant(step)) && *step != Step::Whole;
+        let outcome =
+            Outcome { name: &self.handler.name, token: self.token, step, state, boundary, keep_error };
+        let (entry, rebuild_from) = match step {
+            Step::Decline => {
+                tracing::info!(
+                    "it declines rebuilds, and goes on from {}",
+                    state.last_run_at.unwrap_or(boundary.at)
+                );
+                return promptly(outcome.record(self.db, &mut self.ownership.conn, &[], None)).await;
+            }
+            Step::Setup => (Entry::Setup, None),
+            Step::Increment | Step::Whole => (Entry::Handle, None),
+            Step::Block(after) => (Entry::Rebuild, after.clone()),
+        };
+        if step.rebuilds() && rebuild_from.is_none() {
+            tracing::info!("rebuilding");
+        }
+        let call = Call {
+            entry,
+            name: self.handler.name.clone(),
+            schemas: self.layout.schemas.clone(),
+            objects: self.layout.on.clone(),
+            sources: self.planner.sources(step, state),
+            last_run_at: state.last_run_at.filter(|_| *step == Step::Increment),
+            boundary: boundary.at,
+            full_rebuild: step.rebuilds(),
+            rebuild_from,
+        };
+        let started = Instant::now();
+        let tx = Transaction::begin(self.db, self.handler, &self.layout, Purpose::Run).await?;
+        let block = tx.call(call).await?;
+        tx.commit(&outcome, block.as_deref()).await?;
+        match block {
+            None if step.rebuilds() => tracing::info!("rebuilt"),
+            _ => tracing::debug!("{step:?} took {:.1?}", started.elapsed()),
+        }
+        Ok(())
+    }
+
+    async fn fail(&mut self, step: &Step, error: Error) -> Result<Progress> {
+        let call = match step {
+            Step::Setup => "setup",
+            Step::Increment | Step::Whole => "handle",
+            Step::Block(_) | Step::Decline => "rebuild",
+        };
+        let error = failure(self.handler.instance.secrets.mask(&format!("{call} failed: {error}")));
+        let (conn, name) = (&mut self.ownership.conn, &self.handler.name);
+        promptly(transaction::end_leftover(self.db, conn, name)).await?;
+        promptly(state::set_error(conn, name, &error.to_string())).await?;
+        self.failing = Some(discriminant(step));
+        Ok(Progress::Failed(error))
+    }
+}
+
+pub(super) async fn missing_tables(
+    conn: &mut PgConnection,
+    layout: &Layout,
+    tables: &[String],
+) -> Result<Vec<String>> {
+    let relations: Vec<_> = tables.iter().map(|table| layout.schemas.relation(table)).collect();
+    // From the catalog, which unlike to_regclass needs no right on the schema.
+    let missing = sqlx::query_scalar(
+        "SELECT name FROM unnest($1::text[], $2::text[]) AS tables (name, relation), parse_ident(relation) AS parts
+         WHERE NOT EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+                           WHERE nspname = parts[1]::name AND relname = parts[2]::name)",
+    );
+    Ok(missing.bind(tables).bind(relations).fetch_all(conn).await?)
+}

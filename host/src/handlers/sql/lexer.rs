@@ -1,0 +1,253 @@
+//! Splits a plugin's SQL into statements and fills in schemas and parameters, outside strings and comments.
+//!
+//! Each statement then goes to PostgreSQL in a way that takes only one. So where this lexer and the
+//! server disagree, the result is an error, and never a hidden `COMMIT`.
+
+use super::{Fault, Value};
+use crate::handlers::Schemas;
+use crate::model::quote::ident;
+
+pub type Parameters = [(String, Value)];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Token {
+    Blank,
+    Comment,
+    Word,
+    Parameter,
+    /// A string, a quoted name, or a single sign.
+    Other,
+}
+
+#[derive(Default)]
+struct Statement {
+    text: String,
+    /// Its first tokens, in capitals.
+    opening: Vec<String>,
+    /// Of brackets, and of `BEGIN ATOMIC` bodies: inside them a semicolon ends nothing.
+    brackets: usize,
+    bodies: usize,
+    after_begin: bool,
+}
+
+impl Statement {
+    fn push(&mut self, token: &str) {
+        let is = |word: &str| token.eq_ignore_ascii_case(word);
+        if is("(") {
+            self.brackets += 1;
+        } else if is(")") {
+            self.brackets = self.brackets.saturating_sub(1);
+        } else if self.after_begin && is("atomic") || self.bodies > 0 && is("case") {
+            self.bodies += 1;
+        } else if is("end") {
+            self.bodies = self.bodies.saturating_sub(1);
+        }
+        self.after_begin = is("begin");
+        if self.opening.len() < 3 {
+            self.opening.push(token.to_ascii_uppercase());
+        }
+        self.text.push_str(token);
+    }
+
+    fn finish(self) -> Result<Option<String>, Fault> {
+        let opening: Vec<_> = self.opening.iter().map(String::as_str).collect();
+        match opening[..] {
+            [] => Ok(None),
+            ["ROLLBACK", "TO", ..] | ["ROLLBACK", "WORK" | "TRANSACTION", "TO"] => Ok(Some(self.text)),
+            [word @ ("BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT"), ..]
+            | [word @ "PREPARE", "TRANSACTION", ..] => Err(Fault::Fatal(format!(
+                "it tried {word}, but Pritok owns the transaction and commits when the call returns; \
+                 use a savepoint, or a rebuild in blocks"
+            ))),
+            ["COPY", ..] => Err(Fault::refusal("COPY is not available: use INSERT, or a cursor")),
+            _ => Ok(Some(self.text.trim().to_owned())),
+        }
+    }
+}
+
+pub fn statements(sql: &str, schemas: &Schemas, parameters: &[&Parameters]) -> Result<Vec<String>, Fault> {
+    if sql.contains('\0') {
+        return Err(Fault::refusal("the SQL holds U+0000"));
+    }
+    let placeholders = [
+        ("{schema}", &schemas.warehouse),
+        ("{target_schema}", &schemas.target),
+        ("{temp_schema}", &schemas.temp),
+    ];
+    let (mut done, mut statement, mut rest) = (Vec::new(), Statement::default(), sql);
+    let mut in_subscript = 0usize;
+    while !rest.is_empty() {
+        let schema = placeholders.iter().find_map(|(placeholder, schema)| {
+            let quoted = || rest.strip_prefix('"')?.strip_prefix(placeholder)?.strip_prefix('"');
+            Some((schema, rest.strip_prefix(placeholder).or_else(quoted)?))
+        });
+        if let Some((schema, after)) = schema {
+            statement.push(&ident(schema));
+            rest = after;
+            continue;
+        }
+        let (kind, length) = token(rest);
+        let (text, after) = rest.split_at(length);
+        rest = after;
+        match (kind, text) {
+            (Token::Blank, _) => statement.text.push_str(text),
+            // Dropped, so that the statement can be set inside another.
+            (Token::Comment, _) => statement.text.push(' '),
+            // The colon of a slice, as in items[1:n].
+            (Token::Parameter, _) if in_subscript > 0 && statement.text.ends_with(is_word_letter) => {
+                statement.push(text);
+            }
+            (Token::Parameter, _) => {
+                if statement.text.ends_with(is_word_letter) {
+                    statement.text.push(' ');
+                }
+                statement.push(&constant(&text[1..], parameters)?);
+            }
+            (_, ";") if statement.brackets + statement.bodies == 0 => {
+                done.extend(std::mem::take(&mut statement).finish()?);
+            }
+            _ => {
+                in_subscript =
+                    (in_subscript + usize::from(text == "[")).saturating_sub(usize::from(text == "]"));
+                statement.push(text);
+            }
+        }
+    }
+    done.extend(statement.finish()?);
+    Ok(done)
+}
+
+fn constant(name: &str, parameters: &[&Parameters]) -> Result<String, Fault> {
+    let mut named = parameters.iter().copied().flatten().filter(|(given, _)| given == name);
+    let fault = match (named.next(), named.next()) {
+        (Some((_, value)), None) => match value.constant() {
+            Ok(constant) => return Ok(constant),
+            Err(fault) => fault,
+        },
+        (None, _) => "has no value: pass one with the statement",
+        _ => "has two values; :since, :last_run_at and :boundary are given by Pritok",
+    };
+    Err(Fault::refusal(format!("the parameter :{name} {fault}")))
+}
+
+fn is_word_letter(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_' || !letter.is_ascii()
+}
+
+fn starts_word(text: &str) -> bool {
+    text.starts_with(|letter: char| is_word_letter(letter) && !letter.is_ascii_digit())
+}
+
+/// The kind and length of the first token. One that is not closed runs to the end.
+fn token(text: &str) -> (Token, usize) {
+    let run = |from: usize, test: fn(char) -> bool| {
+        text[from..].find(|letter| !test(letter)).map_or(text.len(), |at| from + at)
+    };
+    match text.as_bytes() {
+        [b'-', b'-', ..] => (Token::Comment, run(2, |letter| !matches!(letter, '\n' | '\r'))),
+        [b'/', b'*', ..] => {
+            block_comment(text.as_bytes()).map_or((Token::Other, text.len()), |end| (Token::Comment, end))
+        }
+        [b'e' | b'E', b'\'', ..] => (Token::Other, 1 + quoted(&text.as_bytes()[1..], true)),
+        [b'\'' | b'"', ..] => (Token::Other, quoted(text.as_bytes(), false)),
+        [b':', b':', ..] => (Token::Other, 2),
+        [b':', ..] if starts_word(&text[1..]) => (Token::Parameter, run(1, is_word_letter)),
+        [b'$', ..] => {
+            let tag_end = if starts_word(&text[1..]) { run(1, is_word_letter) } else { 1 };
+            let Some(body) = text[tag_end..].strip_prefix('$') else { return (Token::Other, 1) };
+            let tag = &text[..=tag_end];
+            (Token::Other, body.find(tag).map_or(text.len(), |at| at + 2 * tag.len()))
+        }
+        [b' ' | b'\t'..=b'\r', ..] => (Token::Blank, 1),
+        _ if starts_word(text) => (Token::Word, run(0, |letter| is_word_letter(letter) || letter == '$')),
+        _ => (Token::Other, 1),
+    }
+}
+
+fn quoted(text: &[u8], backslashes: bool) -> usize {
+    let mut at = 1;
+    while let Some(&byte) = text.get(at) {
+        let closes = byte == text[0];
+        if closes && text.get(at + 1) != Some(&byte) {
+            return at + 1;
+        }
+        at += if closes || backslashes && byte == b'\\' { 2 } else { 1 };
+    }
+    text.len()
+}
+
+fn block_comment(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (2, 1);
+    while depth > 0 {
+        match text.get(at..at + 2)? {
+            b"/*" => (at, depth) = (at + 2, depth + 1),
+            b"*/" => (at, depth) = (at + 2, depth - 1),
+            _ => at += 1,
+        }
+    }
+    Some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::Scalar;
+    use super::*;
+
+    fn split(sql: &str) -> Result<Vec<String>, Fault> {
+        let schemas = Schemas { warehouse: "erp".into(), target: "my \"marts".into(), temp: "tmp".into() };
+        let values = [("n", Scalar::Integer(-1)), ("имя", Scalar::Text("it's :n".into()))];
+        statements(sql, &schemas, &[&values.map(|(name, value)| (name.to_owned(), Value::Scalar(value)))])
+    }
+
+    #[test]
+    fn schemas_and_parameters_are_filled_in() {
+        for (sql, filled) in [
+            (r#"{schema}.a, "{temp_schema}".b, {target_schema}.c"#, r#""erp".a, "tmp".b, "my ""marts".c"#),
+            ("1-:n::text, :имя", "1-(-1)::text, E'it''s :n'"),
+            ("LIKE:имя", "LIKE E'it''s :n'"),
+            ("a[1:n], ARRAY[:n]", "a[1:n], ARRAY[(-1)]"),
+            ("a -- :x ;\n/* :x /* ; */ :x */b", "a  \n b"),
+        ] {
+            assert_eq!(split(sql).unwrap(), [filled]);
+        }
+    }
+
+    #[test]
+    fn strings_and_bodies_are_left_alone() {
+        for sql in [
+            r#"SELECT ':x;{schema}''', ":x;", E'\':x;', '\', x::int, a$b$c"#,
+            "DO $$ BEGIN :x; COMMIT; END $$",
+            "SELECT $тег$ $$ :x; $тег$, $1",
+            "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END",
+            "CREATE RULE r AS ON INSERT TO t DO (SELECT 1; SELECT 2)",
+            "ROLLBACK TO SAVEPOINT a",
+        ] {
+            assert_eq!(split(&format!(";{sql};; SELECT 2; -- done")).unwrap(), [sql, "SELECT 2"]);
+        }
+    }
+
+    #[test]
+    fn ending_the_transaction_is_fatal() {
+        for sql in
+            ["commit", "SELECT 1;/**/End", "--\rABORT", "ROLLBACK AND CHAIN", "PREPARE TRANSACTION 'a'"]
+        {
+            assert!(matches!(split(sql), Err(Fault::Fatal(_))), "{sql}");
+        }
+    }
+
+    #[test]
+    fn a_parameter_without_a_value_is_named() {
+        assert!(split("SELECT :month").unwrap_err().to_string().contains(":month has no value"));
+    }
+
+    proptest! {
+        #[test]
+        fn splitting_again_changes_nothing(sql in r#"[aEя1 ;'"$\\()]{0,30}"#) {
+            for statement in split(&sql).unwrap() {
+                prop_assert_eq!(split(&statement).unwrap(), [statement]);
+            }
+        }
+    }
+}

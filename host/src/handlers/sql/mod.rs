@@ -1,0 +1,268 @@
+//! The SQL that a plugin runs in its transaction, within its limits.
+
+mod fault;
+mod lexer;
+mod merge;
+mod value;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::types::Oid;
+use sqlx::{AssertSqlSafe, Column as _, Connection, Executor, PgConnection, Row, SqlSafeStr, Statement};
+
+pub use fault::{ENDED, Fault, SqlError};
+pub use lexer::Parameters;
+pub use merge::{Marts, MergeRequest};
+pub use value::{Scalar, Value, hex, time_text};
+
+use super::{Call, Entry, Schemas};
+use crate::config::handlers::Limits;
+
+/// How long after `statement_time` the host steps in. PostgreSQL acts first, unless a plugin told it not to.
+const STATEMENT_MARGIN: Duration = Duration::from_secs(2);
+
+type Result<T> = std::result::Result<T, Fault>;
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub name: String,
+    pub type_name: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Cursor {
+    name: String,
+    pub columns: Vec<Column>,
+}
+
+/// A statement that ran, for `plugin test`.
+#[derive(Debug, Clone)]
+pub struct Traced {
+    pub sql: String,
+    pub time: Duration,
+    /// The rows it gave or touched; `None` if it failed.
+    pub rows: Option<u64>,
+}
+
+pub struct Session {
+    conn: PgConnection,
+    limits: Limits,
+    schemas: Schemas,
+    marts: Marts,
+    window: Vec<(String, Value)>,
+    open_cursors: usize,
+    /// Numbers cursors and stages.
+    serial: u64,
+    /// The error that aborted the transaction, unless a statement has succeeded since.
+    aborted_by: Option<Fault>,
+    type_names: HashMap<Oid, String>,
+    /// `None` unless it is wanted.
+    pub trace: Option<Vec<Traced>>,
+}
+
+impl Session {
+    pub(super) fn new(conn: PgConnection, limits: Limits, schemas: Schemas, marts: Marts) -> Self {
+        Self {
+            conn,
+            limits,
+            schemas,
+            marts,
+            window: Vec::new(),
+            open_cursors: 0,
+            serial: 0,
+            aborted_by: None,
+            type_names: HashMap::new(),
+            trace: None,
+        }
+    }
+
+    pub(super) fn conn(&mut self) -> &mut PgConnection {
+        &mut self.conn
+    }
+
+    pub(super) fn into_conn(self) -> PgConnection {
+        self.conn
+    }
+
+    pub(super) fn enter(&mut self, call: &Call) {
+        let last_run_at = call.last_run_at.map(time_text);
+        let since = Scalar::Timestamptz(last_run_at.clone().unwrap_or_else(|| "-infinity".to_owned()));
+        let window = [
+            ("since", since),
+            ("last_run_at", last_run_at.map_or(Scalar::Null, Scalar::Timestamptz)),
+            ("boundary", Scalar::Timestamptz(time_text(call.boundary))),
+        ];
+        self.window = window.map(|(name, time)| (name.to_owned(), Value::Scalar(time))).into();
+        self.open_cursors = 0;
+    }
+
+    /// Ends a call that returned no error.
+    pub(super) async fn leave(&mut self, entry: Entry) -> Result<()> {
+        if let Some(fault) = &self.aborted_by {
+            return Err(Fault::Fatal(format!("it ignored an error that aborted its transaction: {fault}")));
+        }
+        if entry == Entry::Setup {
+            within(self.limits, self.complete_marts()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn execute(&mut self, sql: &str, parameters: &Parameters) -> Result<u64> {
+        let mut touched = 0;
+        for statement in lexer::statements(sql, &self.schemas, &[&self.window, parameters])? {
+            let started = Instant::now();
+            let outcome = within(self.limits, self.run(&statement)).await;
+            touched += self.note(&statement, started, outcome, |rows| *rows)?;
+        }
+        Ok(touched)
+    }
+
+    pub async fn query(&mut self, sql: &str, parameters: &Parameters) -> Result<Rows> {
+        let (statement, started) = (self.single(sql, parameters)?, Instant::now());
+        let outcome = within(self.limits, async {
+            let columns = self.describe(&statement).await?;
+            Ok(Rows { rows: self.read(&statement, &columns).await?, columns })
+        })
+        .await;
+        self.note(&statement, started, outcome, |result| result.rows.len() as u64)
+    }
+
+    pub async fn open_cursor(&mut self, sql: &str, parameters: &Parameters) -> Result<Cursor> {
+        let (query, started) = (self.single(sql, parameters)?, Instant::now());
+        if self.open_cursors >= self.limits.max_cursors {
+            let limit = self.limits.max_cursors;
+            return Err(Fault::Fatal(format!(
+                "it opened more than {limit} cursors at once; see `max_cursors`"
+            )));
+        }
+        let name = self.new_name("cursor");
+        let statement = format!("DECLARE {name} NO SCROLL CURSOR FOR {query}");
+        let outcome = within(self.limits, async {
+            self.run(&statement).await?;
+            self.describe(&query).await
+        })
+        .await;
+        let columns = self.note(&statement, started, outcome, |_| 0)?;
+        self.open_cursors += 1;
+        Ok(Cursor { name, columns })
+    }
+
+    pub async fn fetch(&mut self, cursor: &Cursor, count: u32) -> Result<Vec<Vec<Value>>> {
+        if count == 0 {
+            return Err(Fault::refusal("fetch at least one row"));
+        }
+        let statement = format!("FETCH {} FROM {}", count.min(i32::MAX as u32), cursor.name);
+        let started = Instant::now();
+        let outcome = within(self.limits, self.read(&statement, &cursor.columns)).await;
+        self.note(&statement, started, outcome, |rows| rows.len() as u64)
+    }
+
+    pub async fn close_cursor(&mut self, cursor: Cursor) -> Result<()> {
+        self.open_cursors = self.open_cursors.saturating_sub(1);
+        if self.aborted_by.is_some() {
+            return Ok(());
+        }
+        within(self.limits, async {
+            // A rollback to a savepoint may have closed it, and closing it again would abort everything.
+            let open = sqlx::query("SELECT FROM pg_cursors WHERE name = $1").bind(&cursor.name);
+            if open.persistent(false).fetch_optional(&mut self.conn).await?.is_some() {
+                self.run(&format!("CLOSE {}", cursor.name)).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn new_name(&mut self, kind: &str) -> String {
+        self.serial += 1;
+        format!("pritok_{kind}_{}", self.serial)
+    }
+
+    fn single(&self, sql: &str, parameters: &Parameters) -> Result<String> {
+        let statements = lexer::statements(sql, &self.schemas, &[&self.window, parameters])?;
+        let [statement] = <[String; 1]>::try_from(statements)
+            .map_err(|found| Fault::refusal(format!("expected one statement, and found {}", found.len())))?;
+        Ok(statement)
+    }
+
+    fn note<T>(&mut self, sql: &str, started: Instant, outcome: Result<T>, rows: fn(&T) -> u64) -> Result<T> {
+        match &outcome {
+            Ok(_) => self.aborted_by = None,
+            Err(Fault::Sql(SqlError { sqlstate: None, .. })) => {}
+            Err(fault) => drop(self.aborted_by.get_or_insert_with(|| fault.clone())),
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.push(Traced {
+                sql: sql.to_owned(),
+                time: started.elapsed(),
+                rows: outcome.as_ref().ok().map(rows),
+            });
+        }
+        outcome
+    }
+
+    /// By the extended protocol, in which the server takes a single statement.
+    async fn run(&mut self, statement: &str) -> Result<u64> {
+        let query = sqlx::query(AssertSqlSafe(statement)).persistent(false);
+        Ok(query.execute(&mut self.conn).await?.rows_affected())
+    }
+
+    /// Also proves that the text is a single statement.
+    async fn describe(&mut self, statement: &str) -> Result<Vec<Column>> {
+        let prepared = self.conn.prepare(AssertSqlSafe(statement).into_sql_str()).await?;
+        // The same text may have other columns after the next statement.
+        self.conn.clear_cached_statements().await?;
+        let types: Vec<_> =
+            prepared.columns().iter().map(|column| column.type_info().oid().unwrap_or_default()).collect();
+        if types.iter().any(|oid| !self.type_names.contains_key(oid)) {
+            let names = sqlx::query_as("SELECT oid, format_type(oid, NULL) FROM unnest($1::oid[]) AS oid");
+            let names: Vec<(Oid, String)> =
+                names.persistent(false).bind(&types).fetch_all(&mut self.conn).await?;
+            self.type_names.extend(names);
+        }
+        let columns = prepared.columns().iter().zip(types).map(|(column, oid)| Column {
+            name: column.name().to_owned(),
+            type_name: self.type_names.get(&oid).cloned().unwrap_or_default(),
+        });
+        Ok(columns.collect())
+    }
+
+    /// By the simple protocol, which answers in text whatever the types.
+    async fn read(&mut self, statement: &str, columns: &[Column]) -> Result<Vec<Vec<Value>>> {
+        let limit = self.limits.result_mib;
+        let mut stream = self.conn.fetch(sqlx::raw_sql(AssertSqlSafe(statement)));
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = stream.try_next().await? {
+            let mut values = Vec::with_capacity(columns.len());
+            bytes += size_of_val(&values);
+            for (at, column) in columns.iter().enumerate() {
+                let text: Option<&str> = row.try_get_unchecked(at)?;
+                let value = Value::read(&column.type_name, text);
+                let items = if let Value::Array(items) = &value { items.len() } else { 0 };
+                bytes += text.map_or(0, str::len) + (1 + items) * size_of::<Value>();
+                values.push(value);
+            }
+            if bytes > limit << 20 {
+                return Err(Fault::Fatal(format!(
+                    "a result is larger than {limit} MiB: read it in batches through a cursor, or raise `result_mib`"
+                )));
+            }
+            rows.push(values);
+        }
+        Ok(rows)
+    }
+}
+
+async fn within<T>(limits: Limits, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let limit = limits.statement_time;
+    let overdue = |_| Fault::Fatal(format!("a statement ran for more than {limit:?}; see `statement_time`"));
+    tokio::time::timeout(limit + STATEMENT_MARGIN, work).await.map_err(overdue)?
+}

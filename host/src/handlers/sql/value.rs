@@ -1,0 +1,221 @@
+//! Values between plugins and PostgreSQL, which sends and takes them as text.
+
+use std::fmt::Write;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, Utc};
+
+use crate::model::quote::literal;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Scalar {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    Float(f64),
+    Decimal(String),
+    Text(String),
+    Bytes(Vec<u8>),
+    Uuid(String),
+    Date(String),
+    Time(String),
+    Timestamp(String),
+    Timestamptz(String),
+    Json(String),
+    Other { type_name: String, text: String },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    Scalar(Scalar),
+    Array(Vec<Scalar>),
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+pub fn time_text(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Micros, true)
+}
+
+impl Scalar {
+    /// The type to cast to, empty for none, and the text; `None` for NULL.
+    fn spell(&self) -> Option<(&str, String)> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Boolean(truth) => ("boolean", truth.to_string()),
+            Self::Integer(number) => ("bigint", number.to_string()),
+            Self::Float(number) => ("float8", format!("{number:?}")),
+            Self::Bytes(bytes) => ("bytea", format!("\\x{}", hex(bytes))),
+            Self::Decimal(text) => ("numeric", text.clone()),
+            Self::Text(text) => ("", text.clone()),
+            Self::Uuid(text) => ("uuid", text.clone()),
+            Self::Date(text) => ("date", text.clone()),
+            Self::Time(text) => ("time", text.clone()),
+            Self::Timestamp(text) => ("timestamp", text.clone()),
+            Self::Timestamptz(text) => ("timestamptz", text.clone()),
+            Self::Json(text) => ("jsonb", text.clone()),
+            Self::Other { type_name, text } => (type_name, text.clone()),
+        })
+    }
+
+    /// `None` where no case but `Other` can hold the value.
+    fn read(type_name: &str, text: &str) -> Option<Self> {
+        let checked = |is_sound: bool| is_sound.then(|| text.to_owned());
+        // Years before 1 and after 9999 are beyond most languages' dates.
+        let plain_year = text.as_bytes().get(4) == Some(&b'-');
+        Some(match type_name {
+            "boolean" => Self::Boolean(text == "t"),
+            "smallint" | "integer" | "bigint" | "oid" => Self::Integer(text.parse().ok()?),
+            "real" | "double precision" => Self::Float(text.parse().ok()?),
+            "numeric" => Self::Decimal(checked(text.ends_with(|last: char| last.is_ascii_digit()))?),
+            "text" | "character varying" | "character" | "name" | "\"char\"" => Self::Text(text.to_owned()),
+            "bytea" => {
+                let pairs = text.strip_prefix("\\x")?.as_bytes().chunks(2);
+                let bytes = pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
+                Self::Bytes(bytes.collect::<Option<_>>()?)
+            }
+            "uuid" => Self::Uuid(text.to_owned()),
+            "date" => Self::Date(checked(plain_year && text.parse::<NaiveDate>().is_ok())?),
+            "time without time zone" => Self::Time(checked(!text.starts_with("24"))?),
+            "timestamp without time zone" if plain_year => {
+                let text = text.replacen(' ', "T", 1);
+                text.parse::<NaiveDateTime>().ok().map(|_| Self::Timestamp(text))?
+            }
+            "timestamp with time zone" if plain_year => {
+                Self::Timestamptz(time_text(DateTime::parse_from_str(text, "%F %T%.f%#z").ok()?.to_utc()))
+            }
+            "json" | "jsonb" => Self::Json(text.to_owned()),
+            _ => return None,
+        })
+    }
+
+    fn read_or_other(type_name: &str, text: Option<&str>) -> Self {
+        let Some(text) = text else { return Self::Null };
+        Self::read(type_name, text)
+            .unwrap_or_else(|| Self::Other { type_name: type_name.to_owned(), text: text.to_owned() })
+    }
+}
+
+impl Value {
+    pub fn read(type_name: &str, text: Option<&str>) -> Self {
+        // Boxes alone are separated by something other than commas.
+        let element = type_name.strip_suffix("[]").filter(|element| *element != "box");
+        match element.zip(text.and_then(array_items)) {
+            Some((element, items)) => Self::Array(
+                items.iter().map(|item| Scalar::read_or_other(element, item.as_deref())).collect(),
+            ),
+            None => Self::Scalar(Scalar::read_or_other(type_name, text)),
+        }
+    }
+
+    /// The value as a constant. Unlike a bound parameter, that works in DDL, and lets the planner
+    /// see how narrow a window is.
+    pub fn constant(&self) -> Result<String, &'static str> {
+        let (type_name, text, brackets) = match self {
+            Self::Scalar(Scalar::Integer(number @ 0..)) => return Ok(number.to_string()),
+            Self::Scalar(Scalar::Integer(number)) => return Ok(format!("({number})")),
+            Self::Scalar(scalar) => match scalar.spell() {
+                Some((type_name, text)) => (type_name, text, ""),
+                None => return Ok("NULL".to_owned()),
+            },
+            Self::Array(items) => {
+                let spelled: Vec<_> = items.iter().map(Scalar::spell).collect();
+                let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+                let texts: Vec<_> = spelled
+                    .iter()
+                    .map(|item| item.as_ref().map_or("NULL".into(), |(_, text)| quoted(text)))
+                    .collect();
+                let type_name = spelled.iter().flatten().next().map_or("", |(type_name, _)| type_name);
+                (type_name, format!("{{{}}}", texts.join(",")), "[]")
+            }
+        };
+        if text.contains('\0') {
+            Err("holds U+0000, which PostgreSQL cannot store")
+        } else if type_name.is_empty() {
+            Ok(literal(&text))
+        } else if is_type_name(type_name) {
+            Ok(format!("CAST({} AS {type_name}{brackets})", literal(&text)))
+        } else {
+            Err("has a type's name that is not one")
+        }
+    }
+}
+
+fn is_type_name(name: &str) -> bool {
+    let mut unquoted = name.split('"').step_by(2).flat_map(str::chars);
+    name.matches('"').count().is_multiple_of(2)
+        && !name.contains('\0')
+        && unquoted.all(|letter| letter.is_alphanumeric() || " _.[]".contains(letter))
+}
+
+/// `None` for an array of several dimensions, or with bounds of its own.
+fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+    let mut letters = text.strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
+    let mut items = Vec::new();
+    while let Some(&first) = letters.peek() {
+        if first == '{' {
+            return None;
+        }
+        if letters.next_if_eq(&'"').is_none() {
+            let item: String = letters.by_ref().take_while(|letter| *letter != ',').collect();
+            items.push((item != "NULL").then_some(item));
+            continue;
+        }
+        let mut item = String::new();
+        loop {
+            match letters.next()? {
+                '"' => break,
+                '\\' => item.push(letters.next()?),
+                letter => item.push(letter),
+            }
+        }
+        letters.next();
+        items.push(Some(item));
+    }
+    Some(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_case_cannot_hold_keeps_its_type_and_text() {
+        for (type_name, text) in [
+            ("numeric", "NaN"),
+            ("date", "0044-03-15 BC"),
+            ("timestamp with time zone", "-infinity"),
+            ("integer[]", "{{1},{2}}"),
+            ("integer[]", "[0:0]={1}"),
+            ("interval", "1 day"),
+        ] {
+            let other = Scalar::Other { type_name: type_name.into(), text: text.into() };
+            assert_eq!(Value::read(type_name, Some(text)), Value::Scalar(other));
+        }
+    }
+
+    #[test]
+    fn times_come_in_utc() {
+        let time = Value::read("timestamp with time zone", Some("2026-01-31 09:30:00.5+03"));
+        assert_eq!(time, Value::Scalar(Scalar::Timestamptz("2026-01-31T06:30:00.500000Z".into())));
+    }
+
+    #[test]
+    fn array_items_keep_their_quotes_commas_and_nulls() {
+        let text = |text: &str| Scalar::Text(text.into());
+        let items = vec![text("a"), Scalar::Null, text("NULL"), text("b,\"\\"), text("")];
+        assert_eq!(Value::read("text[]", Some(r#"{a,NULL,"NULL","b,\"\\",""}"#)), Value::Array(items));
+    }
+
+    #[test]
+    fn a_type_name_cannot_carry_sql() {
+        let cast =
+            |name: &str| Value::Scalar(Scalar::Other { type_name: name.into(), text: "1".into() }).constant();
+        assert_eq!(cast("my.\"a;b\"").unwrap(), "CAST(E'1' AS my.\"a;b\")");
+        assert!(cast("int); SELECT (1").is_err() && cast("\"int").is_err());
+    }
+}

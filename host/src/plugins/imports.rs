@@ -1,0 +1,169 @@
+//! The interface `host`: glue between a guest and its session.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use tracing::Level;
+use wasmtime::component::Resource;
+use wasmtime::{Error, Result};
+
+use super::bindings::host;
+use super::bindings::types::{self as wit, Parameter};
+use super::convert;
+use super::guest::Sandbox;
+use crate::handlers::Call;
+use crate::handlers::sql::{Cursor, Fault, Session, time_text};
+
+pub struct Context {
+    pub call: Call,
+    pub settings: String,
+    pub session: Arc<Mutex<Session>>,
+}
+
+pub struct OpenCursor {
+    cursor: Cursor,
+    session: Arc<Mutex<Session>>,
+}
+
+type This = Resource<Context>;
+type Answer<T> = Result<Result<T, wit::SqlError>>;
+
+/// An SQL error is a value for the plugin; a fatal fault traps, so that it cannot be ignored.
+fn answer<T>(outcome: Result<T, Fault>) -> Answer<T> {
+    match outcome {
+        Ok(value) => Ok(Ok(value)),
+        Err(Fault::Sql(error)) => Ok(Err(convert::sql_error(error))),
+        Err(Fault::Fatal(message)) => Err(Error::msg(message)),
+    }
+}
+
+impl Sandbox {
+    fn call(&self, this: &This) -> Result<&Call> {
+        Ok(&self.table.get(this)?.call)
+    }
+
+    fn session(&self, this: &This) -> Result<Arc<Mutex<Session>>> {
+        Ok(self.table.get(this)?.session.clone())
+    }
+}
+
+impl wit::Host for Sandbox {}
+impl host::Host for Sandbox {}
+
+impl host::HostContext for Sandbox {
+    async fn name(&mut self, this: This) -> Result<String> {
+        Ok(self.call(&this)?.name.clone())
+    }
+
+    async fn settings(&mut self, this: This) -> Result<String> {
+        Ok(self.table.get(&this)?.settings.clone())
+    }
+
+    async fn schema(&mut self, this: This) -> Result<String> {
+        Ok(self.call(&this)?.schemas.warehouse.clone())
+    }
+
+    async fn target_schema(&mut self, this: This) -> Result<String> {
+        Ok(self.call(&this)?.schemas.target.clone())
+    }
+
+    async fn temp_schema(&mut self, this: This) -> Result<String> {
+        Ok(self.call(&this)?.schemas.temp.clone())
+    }
+
+    async fn last_run_at(&mut self, this: This) -> Result<Option<String>> {
+        Ok(self.call(&this)?.last_run_at.map(time_text))
+    }
+
+    async fn boundary(&mut self, this: This) -> Result<String> {
+        Ok(time_text(self.call(&this)?.boundary))
+    }
+
+    async fn full_rebuild(&mut self, this: This) -> Result<bool> {
+        Ok(self.call(&this)?.full_rebuild)
+    }
+
+    async fn rebuild_from(&mut self, this: This) -> Result<Option<String>> {
+        Ok(self.call(&this)?.rebuild_from.clone())
+    }
+
+    async fn objects(&mut self, this: This) -> Result<Vec<String>> {
+        Ok(self.call(&this)?.objects.clone())
+    }
+
+    async fn sources(&mut self, this: This) -> Result<Vec<String>> {
+        Ok(self.call(&this)?.sources.iter().map(|&word| word.to_owned()).collect())
+    }
+
+    async fn log(&mut self, _: This, level: wit::LogLevel, message: String) -> Result<()> {
+        let level = match level {
+            wit::LogLevel::Debug => Level::DEBUG,
+            wit::LogLevel::Info => Level::INFO,
+            wit::LogLevel::Warning => Level::WARN,
+            wit::LogLevel::Error => Level::ERROR,
+        };
+        self.output.log(level, &message);
+        Ok(())
+    }
+
+    async fn execute(&mut self, this: This, sql: String, parameters: Vec<Parameter>) -> Answer<u64> {
+        let session = self.session(&this)?;
+        answer(session.lock().await.execute(&sql, &convert::parameters(parameters)).await)
+    }
+
+    async fn query(&mut self, this: This, sql: String, parameters: Vec<Parameter>) -> Answer<wit::Rows> {
+        let session = self.session(&this)?;
+        let result = session.lock().await.query(&sql, &convert::parameters(parameters)).await;
+        answer(
+            result.map(|all| wit::Rows {
+                columns: convert::columns(all.columns),
+                rows: convert::rows(all.rows),
+            }),
+        )
+    }
+
+    async fn open_cursor(
+        &mut self,
+        this: This,
+        sql: String,
+        parameters: Vec<Parameter>,
+    ) -> Answer<Resource<OpenCursor>> {
+        let session = self.session(&this)?;
+        let opened = session.lock().await.open_cursor(&sql, &convert::parameters(parameters)).await;
+        Ok(match answer(opened)? {
+            Ok(cursor) => Ok(self.table.push(OpenCursor { cursor, session })?),
+            Err(error) => Err(error),
+        })
+    }
+
+    async fn merge(&mut self, this: This, request: wit::MergeRequest) -> Answer<wit::MergeCounts> {
+        let session = self.session(&this)?;
+        let counts = session.lock().await.merge(&convert::merge_request(request)).await;
+        answer(counts.map(|rows| wit::MergeCounts {
+            inserted: rows.inserted,
+            updated: rows.updated,
+            deleted: rows.deleted,
+        }))
+    }
+
+    /// A guest only borrows the context, which goes with the store.
+    async fn drop(&mut self, _: This) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl host::HostCursor for Sandbox {
+    async fn columns(&mut self, this: Resource<OpenCursor>) -> Result<Vec<wit::Column>> {
+        Ok(convert::columns(self.table.get(&this)?.cursor.columns.clone()))
+    }
+
+    async fn fetch(&mut self, this: Resource<OpenCursor>, count: u32) -> Answer<Vec<Vec<wit::Value>>> {
+        let OpenCursor { cursor, session } = self.table.get(&this)?;
+        answer(session.lock().await.fetch(cursor, count).await.map(convert::rows))
+    }
+
+    async fn drop(&mut self, this: Resource<OpenCursor>) -> Result<()> {
+        let OpenCursor { cursor, session } = self.table.delete(this)?;
+        answer(session.lock().await.close_cursor(cursor).await).map(drop)
+    }
+}

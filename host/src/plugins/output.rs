@@ -1,0 +1,145 @@
+//! What a guest prints: into the log line by line, with the last lines kept to explain a trap.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::io::AsyncWrite;
+use tracing::Level;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+
+use crate::config::handlers::Secrets;
+
+const LONGEST_LINE: usize = 4096;
+const LINES_KEPT: usize = 20;
+/// For one call, so that a plugin that prints in a loop cannot fill the disk.
+const LINES_LOGGED: usize = 1000;
+
+/// One call's standard output and error together. Cheap to clone.
+#[derive(Clone)]
+pub struct Output(Arc<Mutex<Lines>>);
+
+#[derive(Default)]
+struct Lines {
+    secrets: Secrets,
+    unfinished: Vec<u8>,
+    last: VecDeque<String>,
+    logged: usize,
+}
+
+impl Output {
+    pub fn new(secrets: &Secrets) -> Self {
+        Self(Arc::new(Mutex::new(Lines { secrets: secrets.clone(), ..Lines::default() })))
+    }
+
+    fn lines(&self) -> MutexGuard<'_, Lines> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn log(&self, level: Level, message: &str) {
+        let mut lines = self.lines();
+        let message = lines.secrets.mask(message);
+        message.lines().for_each(|line| lines.add(level, line));
+    }
+
+    /// Ends the output, and gives its last lines.
+    pub fn finish(&self) -> Vec<String> {
+        let mut lines = self.lines();
+        lines.end_line();
+        std::mem::take(&mut lines.last).into()
+    }
+
+    fn print(&self, bytes: &[u8]) {
+        let mut lines = self.lines();
+        for &byte in bytes {
+            match byte {
+                b'\n' => lines.end_line(),
+                // Beyond what is shown, so that a secret across the cut is still recognised.
+                _ if lines.unfinished.len() < 2 * LONGEST_LINE => lines.unfinished.push(byte),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Lines {
+    fn end_line(&mut self) {
+        let bytes = std::mem::take(&mut self.unfinished);
+        self.add(Level::INFO, &self.secrets.mask(&String::from_utf8_lossy(&bytes)));
+    }
+
+    fn add(&mut self, level: Level, line: &str) {
+        let line = line[..line.floor_char_boundary(LONGEST_LINE)].trim_end().replace(char::is_control, " ");
+        if line.is_empty() {
+            return;
+        }
+        self.logged += 1;
+        match level {
+            _ if self.logged > LINES_LOGGED + 1 => {}
+            _ if self.logged > LINES_LOGGED => tracing::warn!("the rest of this call's output is left out"),
+            Level::ERROR => tracing::error!("{line}"),
+            Level::WARN => tracing::warn!("{line}"),
+            Level::INFO => tracing::info!("{line}"),
+            _ => tracing::debug!("{line}"),
+        }
+        if self.last.len() == LINES_KEPT {
+            self.last.pop_front();
+        }
+        self.last.push_back(line);
+    }
+}
+
+impl IsTerminal for Output {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Output {
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+
+    /// The default writes from another task, and would lose what came just before a trap.
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Output {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.print(&bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(1 << 16)
+    }
+}
+
+#[wasmtime_wasi::async_trait]
+impl Pollable for Output {
+    async fn ready(&mut self) {}
+}
+
+impl AsyncWrite for Output {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<std::io::Result<usize>> {
+        self.print(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,42 @@
+//! The guest's side of the interface, generated, and its adapter to [`Handler`].
+
+#![allow(missing_docs)]
+
+use std::marker::PhantomData;
+
+use pritok::plugin::{host, types};
+
+use crate::{Context, Error, Handler, Settings};
+
+wit_bindgen::generate!({
+    path: "wit",
+    world: "plugin",
+    pub_export_macro: true,
+    export_macro_name: "export_plugin",
+    default_bindings_module: "pritok_sdk::bindings",
+    additional_derives: [PartialEq],
+});
+
+pub struct Exported<H>(PhantomData<H>);
+
+fn with_causes(error: Error) -> String {
+    format!("{error:#}")
+}
+
+impl<H: Handler> exports::pritok::plugin::handler::Guest for Exported<H> {
+    fn describe(settings: String) -> Result<types::Description, String> {
+        H::describe(&Settings(settings)).map(|description| description.0).map_err(with_causes)
+    }
+
+    fn setup(context: &host::Context) -> Result<(), String> {
+        H::setup(&Context(context)).map_err(with_causes)
+    }
+
+    fn handle(context: &host::Context) -> Result<(), String> {
+        H::handle(&Context(context)).map_err(with_causes)
+    }
+
+    fn rebuild(context: &host::Context, cursor: Option<String>) -> Result<Option<String>, String> {
+        H::rebuild(&Context(context), cursor.as_deref()).map_err(with_causes)
+    }
+}
