@@ -14,6 +14,7 @@ use crate::database::DatabaseSettings;
 use crate::error::Result;
 use crate::onec::Base;
 use crate::onec::exchange::Exchange;
+use crate::plugins;
 use crate::retry::{self, Backoff};
 use crate::warehouse::Warehouse;
 
@@ -84,10 +85,13 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
         let exchanges = settings.exchanges.iter().zip(&bases);
         jobs.extend(exchanges.map(|(exchange, base)| daemon.replicate(exchange, base).boxed_local()));
     }
-    let mut outcome = daemon.run_all(jobs).await;
-    if options.includes(Part::Handlers) {
-        outcome = outcome.and(daemon.warehouses.open(&settings.database, options.mode, stop).await.map(drop));
+    let mut handlers =
+        Vec::from_iter(options.includes(Part::Handlers).then(|| daemon.handle(settings).boxed_local()));
+    if options.mode == Mode::Loop {
+        jobs.append(&mut handlers);
     }
+    // In a single cycle the handlers come after the sources, whatever became of those.
+    let outcome = daemon.run_all(jobs).await.and(daemon.run_all(handlers).await);
     daemon.warehouses.close().await;
     outcome
 }
@@ -111,6 +115,12 @@ impl Daemon<'_> {
         let first = failures.next();
         failures.for_each(|error| tracing::error!("{}", retry::explain(&error)));
         first.map_or(Ok(()), Err)
+    }
+
+    async fn handle(&self, settings: &Settings) -> Result<()> {
+        let mode = self.options.mode;
+        let open = |database| async move { self.warehouses.open(&database, mode, &self.stop).await };
+        plugins::run_handlers(settings, open, mode, &self.stop).await
     }
 
     async fn replicate(&self, settings: &ExchangeSettings, base: &Base) -> Result<()> {

@@ -6,7 +6,7 @@ use onec_sim::{Options, Simulator};
 use pritok_e2e::{Site, recordings};
 use serde_json::Value;
 
-pub async fn replaying(folder: &Path) -> Site {
+async fn replaying(folder: &Path) -> Site {
     Site::around(Simulator::replay(folder, Options::default()).await.unwrap()).await
 }
 
@@ -107,4 +107,31 @@ async fn a_replay_of_all_packages_moves_only_the_order_that_it_posts_and_unposts
     moved.dedup();
     let unposted = r#"SELECT "Ref_Key" FROM "Document_ZakazKlienta" WHERE NOT "Posted""#;
     assert_eq!(moved, site.db.rows(unposted).await);
+}
+
+#[tokio::test]
+async fn a_plugin_dropped_into_a_running_daemon_builds_its_mart_and_follows_the_unposted_order() {
+    let Some(folder) = recordings() else { return };
+    let site = replaying(&folder).await;
+    site.onec.release_packages(3);
+    let daemon = site.pritok.start(&["--only", "replication,handlers"]);
+    pritok_e2e::until("package 3 to be acknowledged", || site.onec.node().counters().received == 3).await;
+    site.pritok.drop_plugin(&pritok_e2e::built_plugin("zakazy_klientov"));
+
+    let from_scratch = r#"SELECT "Recorder", "LineNumber", coalesce(p."Artikul", p."Code"),
+                                 CASE WHEN r.is_deleted_or_empty THEN 0 WHEN "RecordType" = 'Expense' THEN -"Zakazano" ELSE "Zakazano" END
+                          FROM "AccumulationRegister_ZakazyKlientov" r LEFT JOIN "Catalog_Nomenklatura" p ON "Ref_Key" = "Nomenklatura_Key"
+                          ORDER BY 1, 2"#;
+    let mart =
+        r#"SELECT "Recorder", "LineNumber", "Artikul", "Zakazano" FROM "ZakazyKlientov" ORDER BY 1, 2"#;
+    let posted = site.db.text(from_scratch).await;
+    assert_eq!(posted.lines().count(), 26);
+    site.db.wait_for(mart, &posted).await;
+
+    site.onec.release_packages(4);
+    let unposted = r#"SELECT bool_and("Zakazano" = 0) FROM "ZakazyKlientov" JOIN "Document_ZakazKlienta" ON "Ref_Key" = "Recorder" WHERE NOT "Posted""#;
+    site.db.wait_for(unposted, "t").await;
+    assert_eq!(site.db.text(mart).await, site.db.text(from_scratch).await);
+    assert_ne!(site.db.text(mart).await, posted);
+    daemon.stop().await;
 }
