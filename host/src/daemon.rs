@@ -1,6 +1,6 @@
 //! Wiring and shutdown.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,11 +9,12 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::config::{ExchangeSettings, Mode, Settings, missing};
+use crate::config::{ExchangeSettings, Mode, ScheduleSettings, Settings, missing};
 use crate::database::DatabaseSettings;
 use crate::error::Result;
 use crate::onec::Base;
 use crate::onec::exchange::Exchange;
+use crate::onec::load::{Loader, queue, schedule};
 use crate::plugins;
 use crate::retry::{self, Backoff};
 use crate::warehouse::Warehouse;
@@ -76,14 +77,20 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
     if settings.exchanges.is_empty() && options.only != [Part::Handlers] {
         return Err(missing("odata_url"));
     }
-    let bases: Vec<_> =
-        settings.exchanges.iter().map(|exchange| Base::new(&exchange.base)).collect::<Result<_>>()?;
+    let bases = Base::of_all(&settings.exchanges)?;
     let daemon = Daemon { options, warehouses: Warehouses::default(), stop: stop.child_token() };
 
-    let mut jobs = Vec::new();
-    if options.includes(Part::Replication) {
-        let exchanges = settings.exchanges.iter().zip(&bases);
-        jobs.extend(exchanges.map(|(exchange, base)| daemon.replicate(exchange, base).boxed_local()));
+    let (mut jobs, mut loaded_schemas) = (Vec::new(), HashSet::new());
+    for (exchange, base) in settings.exchanges.iter().zip(&bases) {
+        let schema = &exchange.database.schema;
+        let schedules: Vec<_> = settings.schedules.iter().filter(|schedule| schedule.schema == *schema).collect();
+        let is_for_schedules = exchange.plan.is_none() && exchange.node.is_none() && !schedules.is_empty();
+        if options.includes(Part::Replication) && !is_for_schedules {
+            jobs.push(daemon.replicate(exchange, base).boxed_local());
+        }
+        if options.includes(Part::Loads) && options.mode == Mode::Loop && loaded_schemas.insert(schema) {
+            jobs.push(daemon.load(exchange, base, schedules, settings.full_load_workers).boxed_local());
+        }
     }
     let mut handlers =
         Vec::from_iter(options.includes(Part::Handlers).then(|| daemon.handle(settings).boxed_local()));
@@ -115,6 +122,16 @@ impl Daemon<'_> {
         let first = failures.next();
         failures.for_each(|error| tracing::error!("{}", retry::explain(&error)));
         first.map_or(Ok(()), Err)
+    }
+
+    async fn load(&self, settings: &ExchangeSettings, base: &Base, schedules: Vec<&ScheduleSettings>, workers: usize) -> Result<()> {
+        let Some(warehouse) = self.warehouses.open(&settings.database, Mode::Loop, &self.stop).await? else {
+            return Ok(());
+        };
+        let loader = Loader { settings, base, warehouse: &warehouse, stop: &self.stop };
+        let timetables = schedules.iter().map(|one| schedule::follow(loader, one).instrument(tracing::error_span!("schedule", name = %one.name)));
+        tokio::join!(queue::work(loader, workers), join_all(timetables));
+        Ok(())
     }
 
     async fn handle(&self, settings: &Settings) -> Result<()> {

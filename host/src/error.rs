@@ -11,6 +11,8 @@ pub enum ErrorKind {
     Settings,
     /// A command could not do what was asked; the message gives the remedy.
     Refused,
+    /// The warehouse is not equal to its source.
+    Differences,
     OnecUnreachable,
     OnecTimeout,
     OnecCertificate,

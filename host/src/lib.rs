@@ -11,5 +11,6 @@ pub mod handlers;
 pub mod model;
 pub mod onec;
 pub mod plugins;
+pub mod progress;
 pub mod retry;
 pub mod warehouse;

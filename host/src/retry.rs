@@ -28,6 +28,7 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
     let (retry, advice) = match kind {
         Settings => (Never, ""),
         Refused | SchemaBlocked => (Slowly, ""),
+        Differences => (Never, "`pritok full-load OBJECT --mark-missing` mends them."),
         OnecUnreachable => (Soon, "Check that the web server is up and that CDC1C_ODATA_URL names it."),
         OnecTimeout => (Soon, "If it repeats, keep packages smaller or raise PRITOK_ANSWER_TIMEOUT."),
         OnecCertificate => {

@@ -1,8 +1,11 @@
 //! The command line: arguments, logging, signals and exit codes.
 
+mod full_load;
 mod logging;
+mod objects;
 mod output;
 mod quarantine;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,6 +36,12 @@ struct Cli {
 enum Command {
     /// Replicate and run handlers (the default)
     Run(RunArgs),
+    /// List the objects that 1C publishes, with their tables and loads
+    Objects(objects::Arguments),
+    /// Load an object's history from 1C
+    FullLoad(full_load::Arguments),
+    /// Compare the warehouse with 1C, changing nothing; exits with 3 on a difference
+    Verify(verify::Arguments),
     /// Entries that could not be stored
     #[command(subcommand)]
     Quarantine(quarantine::Command),
@@ -69,7 +78,11 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::complain(&retry::explain(&error));
-            ExitCode::from(if error.kind() == ErrorKind::Settings { 2 } else { 1 })
+            ExitCode::from(match error.kind() {
+                ErrorKind::Settings => 2,
+                ErrorKind::Differences => 3,
+                _ => 1,
+            })
         }
     }
 }
@@ -83,6 +96,9 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
             Command::Run(run) => {
                 daemon::run(&settings, &run.options(cli.run, &settings), &stop_on_signal()?).await
             }
+            Command::Objects(arguments) => objects::run(arguments, &settings).await,
+            Command::FullLoad(arguments) => full_load::run(arguments, &settings, &stop_on_signal()?).await,
+            Command::Verify(arguments) => verify::run(arguments, &settings).await,
             Command::Quarantine(command) => quarantine::run(command, &settings).await,
         }
     });

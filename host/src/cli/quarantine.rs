@@ -123,7 +123,7 @@ async fn retry(
     ids: &[i64],
     json: bool,
 ) -> Result<()> {
-    let base = Base::new(&settings.base_of_warehouse()?.base)?;
+    let base = Base::new(settings.exchange_into(&settings.database.schema)?)?;
     // Those named, and those that stay: the rest are only counted, however many they are.
     let (mut reported, mut counts) = (Vec::new(), BTreeMap::new());
     let mut selection = Selection { limit: Some(RETRIED_AT_ONCE), ..Selection::default() };

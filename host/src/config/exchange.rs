@@ -21,6 +21,7 @@ pub struct BaseSettings {
     pub answer_timeout: Duration,
     pub spool_dir: PathBuf,
     pub max_row_bytes: usize,
+    pub max_requests: usize,
 }
 
 #[derive(Clone)]
@@ -32,6 +33,7 @@ pub struct ExchangeSettings {
     pub node: Option<String>,
     pub poll_interval: Duration,
     pub settle_time: Duration,
+    pub auto_full_load: bool,
 }
 
 impl ExchangeSettings {
@@ -49,6 +51,7 @@ impl ExchangeSettings {
             connect_timeout: seconds("connect_timeout", 0.01, 60)?,
             answer_timeout: seconds("answer_timeout", 0.01, 900)?,
             spool_dir: section.text("spool_dir").map_or_else(std::env::temp_dir, PathBuf::from),
+            max_requests: section.count("max_requests", 1..=256)?.unwrap_or(3) as usize,
             max_row_bytes: (section.count("max_row_mib", 1..=900)?.unwrap_or(16) as usize) << 20,
         };
         let node = section.text("queue_guid");
@@ -60,6 +63,7 @@ impl ExchangeSettings {
                 .map(|typed| values::guid(typed).map_or_else(|| typed.to_owned(), |guid| guid.to_string())),
             poll_interval: seconds("poll_interval", 0.01, 60)?,
             settle_time: seconds("settle_time", 0.0, 30)?,
+            auto_full_load: section.switch("auto_full_load")?.unwrap_or(true),
         })
     }
 }

@@ -42,6 +42,8 @@ pub const EXCHANGE: &[Key] = &[
     key("answer_timeout", "PRITOK_ANSWER_TIMEOUT", "Seconds that 1C may stay silent over a request [default: 900]"),
     key("settle_time", "PRITOK_SETTLE_TIME", "Seconds to let an unanswered SelectChanges end in 1C [default: 30]"),
     key("ca_file", "PRITOK_CA_FILE", "PEM file with further certificate authorities to trust for 1C"),
+    key("max_requests", "PRITOK_MAX_REQUESTS", "Requests that one process makes to a base at once [default: 3]"),
+    key("auto_full_load", "PRITOK_AUTO_FULL_LOAD", "Queue a full load of each object first met in a package [default: true]"),
     key("max_row_mib", "PRITOK_MAX_ROW_MIB", "MiB of values in one row, above which its entry is quarantined [default: 16]"),
 ];
 

@@ -4,6 +4,7 @@ mod exchange;
 mod file;
 pub mod handlers;
 pub mod keys;
+mod schedule;
 mod section;
 mod values;
 
@@ -16,6 +17,7 @@ use tracing::Level;
 pub use exchange::{BaseSettings, ExchangeSettings};
 use file::FileTable;
 use handlers::HandlersSettings;
+pub use schedule::{LoadOptions, ScheduleSettings};
 use section::Section;
 pub use section::missing;
 
@@ -39,6 +41,7 @@ pub struct Settings {
     /// The warehouse of everything that names no schema of its own.
     pub database: DatabaseSettings,
     pub exchanges: Vec<ExchangeSettings>,
+    pub schedules: Vec<ScheduleSettings>,
     pub handlers: HandlersSettings,
 }
 
@@ -48,14 +51,11 @@ impl Settings {
         Self::resolve(config_dir, FileTable::read(config_dir, environment)?, environment, flags)
     }
 
-    /// The first exchange that fills the default warehouse, for commands that need its 1C base.
-    pub fn base_of_warehouse(&self) -> Result<&ExchangeSettings> {
-        let found = self.exchanges.iter().find(|exchange| exchange.database.schema == self.database.schema);
-        match found {
+    /// The first exchange that fills the warehouse in a schema, for work that needs only its 1C base.
+    pub fn exchange_into(&self, schema: &Option<String>) -> Result<&ExchangeSettings> {
+        match self.exchanges.iter().find(|exchange| exchange.database.schema == *schema) {
             None if self.exchanges.is_empty() => Err(missing("odata_url")),
-            None => {
-                Err(Error::settings("each exchange has a schema of its own: choose one with --db-schema"))
-            }
+            None => Err(Error::settings("no exchange fills this schema: choose another with db_schema or --db-schema")),
             Some(exchange) => Ok(exchange),
         }
     }
@@ -67,6 +67,7 @@ impl Settings {
         flags: &[(&str, String)],
     ) -> Result<Self> {
         let exchange_tables = file.take_tables("exchange")?;
+        let schedule_tables = file.take_tables("schedule")?;
         let handlers = HandlersSettings::read(config_dir, &mut file, environment)?;
         let mut top = file.into_section(keys::all().map(|key| key.name))?;
         for key in keys::all() {
@@ -78,15 +79,21 @@ impl Settings {
             top.set(key, text, format!("--{}", key.replace('_', "-")));
         }
 
-        Ok(Self {
+        let database = database(&top)?;
+        let settings = Self {
             config_dir: config_dir.to_owned(),
             mode: top.choice("mode", &[("loop", Mode::Loop), ("once", Mode::Once)])?.unwrap_or(Mode::Loop),
             log_level: top.choice("log_level", LOG_LEVELS)?.unwrap_or(Level::INFO),
             full_load_workers: top.count("full_load_workers", 1..=64)?.unwrap_or(2) as usize,
             exchanges: exchanges(&top, exchange_tables)?,
-            database: database(&top)?,
+            schedules: schedule::read(schedule_tables, database.schema.as_ref())?,
+            database,
             handlers,
-        })
+        };
+        for schedule in &settings.schedules {
+            settings.exchange_into(&schedule.schema).map_err(|error| error.during(format!("schedule {}", schedule.name)))?;
+        }
+        Ok(settings)
     }
 }
 

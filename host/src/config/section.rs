@@ -74,6 +74,11 @@ impl Section {
         })
     }
 
+    pub fn switch(&self, key: &str) -> Result<Option<bool>> {
+        let words = [("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false), ("1", true), ("0", false)];
+        self.choice(key, &words)
+    }
+
     /// One of the given words, in any case.
     pub fn choice<T: Copy>(&self, key: &str, words: &[(&str, T)]) -> Result<Option<T>> {
         self.parse(key, |text| {

@@ -15,6 +15,8 @@ pub enum Lock<'a> {
     Object(&'a str),
     /// Reading an exchange node.
     Node(&'a str),
+    /// Loading an object in full.
+    Load(&'a str),
     /// Running a handler.
     Handler(&'a str),
     /// A handler's transaction, which has a connection apart from its runner's.
@@ -35,6 +37,7 @@ impl Lock<'_> {
             Self::Names => "names".to_owned(),
             Self::Object(name) => format!("object {name}"),
             Self::Node(name) => format!("node {name}"),
+            Self::Load(name) => format!("the load of {name}"),
             Self::Handler(name) => format!("handler {name}"),
             Self::HandlerRun(name) => format!("run of {name}"),
             Self::Subscriptions => "subscriptions".to_owned(),
@@ -48,6 +51,11 @@ impl Lock<'_> {
         let digest = Sha256::digest(format!("pritok\0{}\0{}", db.schema(), self.label()));
         digest[..8].iter().fold(0, |key, &byte| key << 8 | i64::from(byte))
     }
+}
+
+pub async fn is_held(db: &Database, lock: Lock<'_>) -> Result<bool> {
+    let held = sqlx::query_scalar("SELECT EXISTS (SELECT FROM pritok_lock_holders($1))");
+    Ok(held.bind(lock.key(db)).fetch_one(db.pool()).await?)
 }
 
 /// Takes the locks until the end of the transaction, in the order that every process uses.

@@ -1,7 +1,9 @@
 //! Tables, values and names. Nothing here does I/O.
 
 pub mod copy;
+pub mod crontab;
 pub mod names;
+pub mod period;
 pub mod quote;
 pub mod table;
 pub mod value;

@@ -1,5 +1,7 @@
 //! The only way that outside names and texts enter an SQL statement.
 
+use chrono::{DateTime, SecondsFormat, Utc};
+
 pub fn ident(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
@@ -18,6 +20,10 @@ pub fn idents<S: AsRef<str>>(prefix: &str, names: impl IntoIterator<Item = S>) -
 /// `standard_conforming_strings` says.
 pub fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+pub fn timestamptz(time: DateTime<Utc>) -> String {
+    format!("'{}'::timestamptz", time.to_rfc3339_opts(SecondsFormat::Micros, true))
 }
 
 #[cfg(test)]

@@ -6,16 +6,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::client::{Client, Request};
+use super::client::{Client, Failure, Request};
 use super::metadata::Metadata;
-use crate::config::BaseSettings;
+use super::reply::Reply;
+use crate::config::ExchangeSettings;
 use crate::error::Result;
+use crate::retry::{self, Backoff, Retry};
 
 /// Some changes of type show in no value, so even a `$metadata` that fits is not trusted for ever.
 const TRUSTED_FOR: Duration = Duration::from_secs(3600);
 
+const RETRIES: u32 = 3;
+
 pub struct Base {
     pub(super) client: Client,
+    pub(super) auto_full_load: bool,
+    pace: Duration,
     reading: Mutex<Option<Reading>>,
 }
 
@@ -27,8 +33,37 @@ struct Reading {
 }
 
 impl Base {
-    pub fn new(settings: &BaseSettings) -> Result<Self> {
-        Ok(Self { client: Client::new(settings)?, reading: Mutex::default() })
+    pub fn new(settings: &ExchangeSettings) -> Result<Self> {
+        let ExchangeSettings { auto_full_load, poll_interval: pace, .. } = *settings;
+        Ok(Self { client: Client::new(&settings.base)?, auto_full_load, pace, reading: Mutex::default() })
+    }
+
+    /// One for each exchange. Those of one base share its limit on requests.
+    pub fn of_all(exchanges: &[ExchangeSettings]) -> Result<Vec<Self>> {
+        let mut bases: Vec<Self> = Vec::new();
+        for exchange in exchanges {
+            let mut base = Self::new(exchange)?;
+            if let Some(same) = bases.iter().find(|other| other.client.settings().root == exchange.base.root) {
+                base.client.turns = same.client.turns.clone();
+            }
+            bases.push(base);
+        }
+        Ok(bases)
+    }
+
+    /// For requests that change nothing: outlasts a few passing faults, but for those that the caller can cure.
+    pub(super) async fn fetch_retrying(&self, request: &Request, is_curable: fn(&Failure) -> bool) -> Result<Reply, Failure> {
+        let mut backoff = Backoff::new(self.pace);
+        for _ in 0..RETRIES {
+            let failure = match self.client.fetch(request).await {
+                Err(failure) if retry::verdict(failure.error.kind()).retry == Retry::Soon && !is_curable(&failure) => failure,
+                outcome => return outcome,
+            };
+            let pause = backoff.pause(Retry::Soon).unwrap_or_default();
+            tracing::warn!("{}; asking again in {pause:.1?}", failure.error);
+            tokio::time::sleep(pause).await;
+        }
+        self.client.fetch(request).await
     }
 
     /// The latest reading, however old.

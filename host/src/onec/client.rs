@@ -1,12 +1,15 @@
 //! HTTP requests to a base's OData interface.
 
-use std::time::Duration;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Certificate, Method, Response};
+use tokio::sync::Semaphore;
 
 use super::complaint::{self, Complaint};
 use super::reply::{Reply, ReplyWriter};
@@ -50,6 +53,17 @@ impl Request {
         Self { method: Method::POST, ..Self::get(function) }
     }
 
+    pub fn below(mut self, segment: &str) -> Self {
+        self.path.push('/');
+        self.path.extend(utf8_percent_encode(segment, IN_SEGMENT));
+        self
+    }
+
+    /// The query's length as it is sent, with each apostrophe escaped as URLs require there.
+    pub fn query_bytes(&self) -> usize {
+        self.query.len() + 2 * self.query.matches('\'').count()
+    }
+
     pub fn with(mut self, option: &str, value: impl ToString) -> Self {
         self.query.push(if self.query.is_empty() { '?' } else { '&' });
         self.query.extend([option, "="]);
@@ -58,11 +72,20 @@ impl Request {
     }
 }
 
+impl fmt::Display for Request {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", percent_decode_str(&format!("{}{}", self.path, self.query)).decode_utf8_lossy())
+    }
+}
+
 #[derive(Debug)]
 pub struct Failure {
     pub error: Error,
     /// 1C may have the request and be working on it still.
     pub unanswered: bool,
+    pub status: Option<u16>,
+    /// OData's own error code.
+    pub code: Option<i32>,
 }
 
 impl From<Failure> for Error {
@@ -73,13 +96,15 @@ impl From<Failure> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, unanswered: false }
+        Self { error, unanswered: false, status: None, code: None }
     }
 }
 
 pub struct Client {
     http: reqwest::Client,
     settings: BaseSettings,
+    /// Shared by all clients of the base. It is fair, so the exchange waits for one page at most.
+    pub turns: Arc<Semaphore>,
 }
 
 impl Client {
@@ -107,7 +132,7 @@ impl Client {
                 settings.root
             );
         }
-        Ok(Self { http, settings: settings.clone() })
+        Ok(Self { http, settings: settings.clone(), turns: Arc::new(Semaphore::new(settings.max_requests)) })
     }
 
     pub fn settings(&self) -> &BaseSettings {
@@ -122,11 +147,15 @@ impl Client {
     /// Succeeds only when the whole body of a successful reply has arrived.
     pub async fn fetch(&self, request: &Request) -> Result<Reply, Failure> {
         let mut body = ReplyWriter::create(&self.settings.spool_dir)?;
+        let _turn = self.turns.acquire().await;
+        let start = Instant::now();
         let mut response = self.send(request).await?;
         while let Some(chunk) = response.chunk().await.map_err(|error| self.cut_off(error))? {
             body.write(&chunk).await?;
         }
-        Ok(body.finish().await?)
+        let mut reply = body.finish().await?;
+        reply.took = start.elapsed();
+        Ok(reply)
     }
 
     async fn send(&self, request: &Request) -> Result<Response, Failure> {
@@ -156,7 +185,7 @@ impl Client {
         } else {
             Error::new(ErrorKind::OnecUnreachable, format!("cannot reach 1C at {root}: {cause}"))
         };
-        Failure { error, unanswered }
+        Failure { unanswered, ..error.into() }
     }
 
     fn cut_off(&self, error: reqwest::Error) -> Error {
@@ -190,7 +219,8 @@ impl Client {
         let error =
             self.redact(Error::new(complaint.kind(status.as_u16()), format!("1C answered {status}{said}")));
         // These come from a proxy that gave up on 1C, not from 1C.
-        Failure { error, unanswered: matches!(status.as_u16(), 408 | 502..=504) }
+        let unanswered = matches!(status.as_u16(), 408 | 502..=504);
+        Failure { error, unanswered, status: Some(status.as_u16()), code: complaint.code }
     }
 
     /// Error pages can echo the request, login and all.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use sqlx::PgConnection;
 
-use super::atom::{self, Feed, Rules};
+use super::atom::{self, Expected, Feed, Notes, Rules};
 use super::base::Base;
 use super::metadata::Metadata;
 use super::reply::Reply;
@@ -23,22 +23,28 @@ const OBJECTS_AT_ONCE: usize = 200;
 
 pub struct Intake<'a> {
     base: &'a Base,
-    reply: Arc<Reply>,
     arrived_at: Instant,
-    metadata: Arc<Metadata>,
-    /// `metadata` was asked for after the reply arrived, so it is as good as it can get.
+    /// The metadata was asked for after the reply arrived, so it is as good as it can get.
     fresh: bool,
-    refused: HashMap<String, String>,
+    decoder: Decoder,
     feed: Feed,
+}
+
+#[derive(Clone)]
+struct Decoder {
+    reply: Arc<Reply>,
+    expected: Expected,
+    metadata: Arc<Metadata>,
+    refused: HashMap<String, String>,
 }
 
 impl<'a> Intake<'a> {
     /// Reads the whole reply. Nothing is written anywhere.
-    pub async fn read(base: &'a Base, reply: Reply) -> Result<Self> {
-        let (reply, arrived_at, refused) = (Arc::new(reply), Instant::now(), HashMap::new());
-        let metadata = base.metadata().await?;
-        let feed = decode(base, &reply, &metadata, &refused).await?;
-        let mut intake = Self { base, reply, arrived_at, metadata, fresh: false, refused, feed };
+    pub async fn read(base: &'a Base, reply: Reply, expected: Expected) -> Result<Self> {
+        let arrived_at = Instant::now();
+        let decoder = Decoder { reply: Arc::new(reply), expected, metadata: base.metadata().await?, refused: HashMap::new() };
+        let feed = decoder.clone().decode(base).await?;
+        let mut intake = Self { base, arrived_at, fresh: false, decoder, feed };
         if intake.feed.batch.rejected > 0 || base.is_new_drift(&intake.feed.drifted).await {
             intake.refresh().await?;
             base.accept_drift(&intake.feed.drifted).await;
@@ -52,6 +58,15 @@ impl<'a> Intake<'a> {
         &self.feed.batch
     }
 
+    pub fn notes(&self) -> &Notes {
+        &self.feed.notes
+    }
+
+    /// The batch with no table made for it.
+    pub fn into_batch(self) -> Batch {
+        self.feed.batch
+    }
+
     /// Creates or alters the batch's tables. An object that PostgreSQL cannot hold has its entries rejected.
     pub async fn prepare(mut self, db: &Database, conn: &mut PgConnection) -> Result<Batch> {
         loop {
@@ -59,8 +74,8 @@ impl<'a> Intake<'a> {
                 Readiness::Ready => return Ok(self.feed.batch),
                 Readiness::NeedsFreshDescription => self.refresh().await?,
                 Readiness::Refused { object, reason } => {
-                    self.refused.insert(object, reason);
-                    self.feed = decode(self.base, &self.reply, &self.metadata, &self.refused).await?;
+                    self.decoder.refused.insert(object, reason);
+                    self.feed = self.decoder.clone().decode(self.base).await?;
                 }
             }
         }
@@ -72,28 +87,24 @@ impl<'a> Intake<'a> {
     }
 
     async fn adopt(&mut self, metadata: Arc<Metadata>) -> Result<()> {
-        if !Arc::ptr_eq(&metadata, &self.metadata) {
-            self.metadata = metadata;
-            self.feed = decode(self.base, &self.reply, &self.metadata, &self.refused).await?;
+        if !Arc::ptr_eq(&metadata, &self.decoder.metadata) {
+            self.decoder.metadata = metadata;
+            self.feed = self.decoder.clone().decode(self.base).await?;
         }
         Ok(())
     }
 }
 
-async fn decode(
-    base: &Base,
-    reply: &Arc<Reply>,
-    metadata: &Arc<Metadata>,
-    refused: &HashMap<String, String>,
-) -> Result<Feed> {
-    let (reply, metadata, refused) = (reply.clone(), metadata.clone(), refused.clone());
-    let settings = base.client.settings();
-    let (batch, max_row_bytes) = (Batch::new(&settings.spool_dir), settings.max_row_bytes);
-    let decoding = tokio::task::spawn_blocking(move || {
-        let rules = Rules { metadata: &metadata, refused: &refused, max_row_bytes };
-        atom::read(&reply, &rules, batch).map_err(|fault| reply.refusal(fault))
-    });
-    decoding.await?.map_err(|error| base.client.redact(error))
+impl Decoder {
+    async fn decode(self, base: &Base) -> Result<Feed> {
+        let settings = base.client.settings();
+        let (batch, max_row_bytes) = (Batch::new(&settings.spool_dir), settings.max_row_bytes);
+        let decoding = tokio::task::spawn_blocking(move || {
+            let Self { reply, expected, metadata, refused } = &self;
+            atom::read(reply, &Rules { metadata, refused, max_row_bytes, expected }, batch).map_err(|fault| reply.refusal(fault))
+        });
+        decoding.await?.map_err(|error| base.client.redact(error))
+    }
 }
 
 /// Lists every object that the base publishes in `metadata_objects_1c`.

@@ -6,10 +6,15 @@ mod client;
 mod complaint;
 pub mod exchange;
 mod intake;
+pub mod load;
 mod metadata;
 mod nodes;
+pub mod objects;
+mod paging;
 pub mod quarantine;
 mod reply;
+mod subject;
+pub mod verify;
 mod xml;
 
 pub use base::Base;

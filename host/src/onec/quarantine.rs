@@ -2,6 +2,7 @@
 
 use sqlx::PgConnection;
 
+use super::atom::Expected;
 use super::base::Base;
 use super::intake::Intake;
 use super::reply::{Reply, ReplyWriter};
@@ -40,7 +41,7 @@ async fn retry_package(
 ) -> Result<()> {
     let Some(Quarantined { exchange, message_no, envelope, .. }) = entries.first() else { return Ok(()) };
     let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
-    let intake = Intake::read(base, feed(base, conn, envelope, &ids).await?).await?;
+    let intake = Intake::read(base, feed(base, conn, envelope, &ids).await?, Expected::Package).await?;
     let log = LogRows::start(
         conn,
         exchange,
@@ -53,8 +54,9 @@ async fn retry_package(
     let mut storing = Storing::begin(db, conn, &batch, exchange).await?;
     quarantine::settle_retry(&mut storing.tx, &ids).await?;
     let merged = storing.merge(*message_no).await?;
-    objects::meet(&mut storing.tx, &batch.objects, true).await?;
-    log.record(&mut storing.tx, &merged, true).await?;
+    objects::meet(&mut storing.tx, &batch.objects, base.auto_full_load && *message_no != 0).await?;
+    log.record(&mut storing.tx, &merged).await?;
+log.finish(&mut storing.tx).await?;
     storing.commit(&merged, Cause::Change).await
 }
 

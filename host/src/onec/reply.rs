@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, BufWriter};
 
@@ -18,6 +19,8 @@ const WRITE_BUFFER: usize = 1 << 20;
 pub struct Reply {
     file: File,
     len: u64,
+    /// From the request to its last byte.
+    pub took: Duration,
 }
 
 pub struct ReplyWriter {
@@ -39,7 +42,7 @@ impl ReplyWriter {
 
     pub async fn finish(mut self) -> Result<Reply> {
         self.file.flush().await.map_err(Error::spool)?;
-        Ok(Reply { file: self.file.into_inner().into_std().await, len: self.len })
+        Ok(Reply { file: self.file.into_inner().into_std().await, len: self.len, took: Duration::ZERO })
     }
 }
 

@@ -5,12 +5,12 @@ mod nullable;
 use std::fmt;
 use std::ops::AddAssign;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use sqlx::PgConnection;
 
 use crate::database::run;
 use crate::error::Result;
-use crate::model::quote::{ident, idents};
+use crate::model::quote::{ident, idents, timestamptz};
 use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON};
 
 /// In the conditions, the target goes by `t` and the stage by `s`.
@@ -87,7 +87,7 @@ impl Merge<'_> {
     }
 
     fn stamp(&self) -> String {
-        format!("'{}'::timestamptz", self.stamp.to_rfc3339_opts(SecondsFormat::Micros, true))
+        timestamptz(self.stamp)
     }
 
     /// The assignments that every rewritten row gets.

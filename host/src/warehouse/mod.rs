@@ -1,6 +1,9 @@
 //! The PostgreSQL side: the shape of data tables, merging into them, and the service tables.
 
 pub mod batch;
+pub mod compare;
+pub mod groups;
+pub mod key_list;
 pub mod merge;
 pub mod schema;
 mod stage;

@@ -11,11 +11,11 @@ use crate::model::names::{STAGE_ENTRY, STAGE_KIND};
 use crate::model::quote::{ident, idents};
 use crate::model::table::{IS_DELETED, MESSAGE_NO, Role, Table};
 
-const STAGE: &str = "pg_temp.pritok_stage";
+pub const STAGE: &str = "pg_temp.pritok_stage";
 
 /// A staged table. It is one at a time, and ends with [`Stage::remove`] or with the transaction.
 pub struct Stage<'a> {
-    pub table: &'a Table,
+    table: &'a Table,
     has_gone: bool,
 }
 

@@ -56,6 +56,12 @@ impl<'a> Storing<'a> {
         Ok(Self { db, batch, tx, write })
     }
 
+    /// How many of the entries are not skipped.
+    pub async fn unskipped(&mut self) -> Result<u64> {
+        let count = sqlx::query_scalar("SELECT count(*) FROM pritok_arrivals WHERE NOT skipped").persistent(false);
+        Ok(count.fetch_one(&mut *self.tx).await.map(i64::unsigned_abs)?)
+    }
+
     /// `message_no` is 0 for rows that no package brought.
     pub async fn merge(&mut self, message_no: i64) -> Result<Vec<Merged>> {
         let any_skipped = skip_overtaken(&mut self.tx).await?;
@@ -92,7 +98,7 @@ impl<'a> Storing<'a> {
     }
 }
 
-async fn stage_arrivals(tx: &mut PgConnection, batch: &Batch) -> Result<()> {
+pub(super) async fn stage_arrivals(tx: &mut PgConnection, batch: &Batch) -> Result<()> {
     tx.execute(
         r#"CREATE TEMP TABLE pritok_arrivals (
                entry integer, object text COLLATE "C", key text[] COLLATE "C", fault text,

@@ -1,12 +1,14 @@
 //! One entry's properties into the rows of its object's tables.
 
-use std::io::Read;
+use std::io::{self, Read};
 
+use chrono::NaiveDateTime;
 use quick_xml::events::BytesStart;
 
 use super::address::Address;
 use super::row::Row;
 use super::row_keys::RowKeys;
+use crate::error::{Error, ErrorKind};
 use crate::model::table::{EntryKey, MAX_KEY_BYTES, Table};
 use crate::model::value::Value;
 use crate::onec::excerpt;
@@ -46,6 +48,19 @@ fn property(tag: &BytesStart<'_>, layout: &RowLayout) -> Property {
         },
         None => Property::Unknown(excerpt(xml::name(tag), 120)),
     }
+}
+
+/// Adds a deleted entry for each key, as if 1C had sent one.
+pub fn add_deletions(layout: &Layout, keys: &[EntryKey], batch: &mut Batch) -> crate::error::Result<()> {
+    let mut reader = EntryReader::default();
+    for key in keys {
+        let fields = layout.object.key_columns().into_iter().zip(key).map(|((_, column), value)| (column.origin.clone(), value.clone()));
+        let address = Address { object: layout.object.name.clone(), fields: Some(fields.collect()) };
+        reader.begin(layout);
+        let group = reader.delete(layout, &address, batch).map_err(Error::spool)?;
+        batch.accept(&layout.object, &group.map_err(|reason| Error::new(ErrorKind::Refused, reason))?).map_err(Error::spool)?;
+    }
+    Ok(())
 }
 
 impl EntryReader {
@@ -177,7 +192,7 @@ impl EntryReader {
 
     /// An emptied group is told by a flagged line 1, which the next real line 1 overwrites. Under
     /// any other key such a row would stay for ever, so there the group is only marked as gone.
-    fn add_emptied(&mut self, collection: &Collection, table: &Table, batch: &mut Batch) -> XmlResult<()> {
+    fn add_emptied(&mut self, collection: &Collection, table: &Table, batch: &mut Batch) -> io::Result<()> {
         let Some(line_at) = collection.row.line_number else {
             return self.add_gone(collection.table, table, batch);
         };
@@ -186,21 +201,21 @@ impl EntryReader {
         self.fields.clear();
         let columns = table.group_len..table.columns.len();
         match self.row.encode(&collection.row, table, columns, &mut self.fields, &mut Vec::new()) {
-            Ok(_) => Ok(batch.add_row(collection.table, RowKind::Placeholder, true, &self.fields)?),
+            Ok(_) => batch.add_row(collection.table, RowKind::Placeholder, true, &self.fields),
             Err(_) => self.add_gone(collection.table, table, batch),
         }
     }
 
-    fn add_gone(&mut self, at: usize, table: &Table, batch: &mut Batch) -> XmlResult<()> {
+    fn add_gone(&mut self, at: usize, table: &Table, batch: &mut Batch) -> io::Result<()> {
         self.fields.clear();
         for _ in table.group_len..table.columns.len() {
             Value::Null.encode(&mut self.fields);
         }
-        Ok(batch.add_row(at, RowKind::Gone, true, &self.fields)?)
+        batch.add_row(at, RowKind::Gone, true, &self.fields)
     }
 
     /// Adds what can be known only at the entry's end. An error is the reason for quarantine.
-    pub fn finish(&mut self, layout: &Layout, batch: &mut Batch) -> XmlResult<Result<Group, String>> {
+    pub fn finish(&mut self, layout: &Layout, batch: &mut Batch) -> io::Result<Result<Group, String>> {
         for (at, collection) in layout.collections.iter().enumerate() {
             if !self.collections_met[at] {
                 self.drifted = true;
@@ -234,7 +249,7 @@ impl EntryReader {
         layout: &Layout,
         address: &Address,
         batch: &mut Batch,
-    ) -> XmlResult<Result<Group, String>> {
+    ) -> io::Result<Result<Group, String>> {
         let group_len = layout.object.tables[0].group_len;
         for (name, value) in address.fields.iter().flatten() {
             let at = if name.is_empty() && group_len == 1 { Some(0) } else { layout.head.column(name) };
@@ -265,6 +280,13 @@ impl EntryReader {
             ));
         }
         Ok(Group { key, fields, flagged: false })
+    }
+
+    pub fn date(&self, layout: &Layout, field: &str) -> Option<NaiveDateTime> {
+        match self.head.value(&layout.head, &layout.object.tables[0], layout.head.column(field)?) {
+            Ok(Value::Timestamp(date)) => Some(date),
+            _ => None,
+        }
     }
 
     /// The entry's key, if its properties gave all of it.

@@ -9,6 +9,7 @@ use quick_xml::name::{NamespaceResolver, ResolveResult};
 
 use super::address::Address;
 use super::entry::EntryReader;
+use super::notes::{Expected, Notes};
 use crate::model::table::EntryKey;
 use crate::onec::metadata::Metadata;
 use crate::onec::metadata::layout::Layout;
@@ -44,12 +45,14 @@ pub struct Rules<'a> {
     /// Objects that the warehouse cannot take, each with the reason.
     pub refused: &'a HashMap<String, String>,
     pub max_row_bytes: usize,
+    pub expected: &'a Expected,
 }
 
 pub struct Feed {
     pub batch: Batch,
     /// Objects whose entries were stored, but are not quite as `$metadata` describes them.
     pub drifted: BTreeSet<String>,
+    pub notes: Notes,
 }
 
 enum Child {
@@ -89,17 +92,23 @@ pub fn read(reply: &Reply, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
         let root = namespaces.push(tag).map(|()| classify(tag, &namespaces));
         (root, tag.replace('\0', ""))
     })?;
-    if !matches!(root, Ok(Child::Feed)) {
+    let is_entry = matches!(root, Ok(Child::Entry)) && *rules.expected == Expected::Entry;
+    if !matches!(root, Ok(Child::Feed)) && !is_entry {
         return refuse(format!("is not an Atom feed: it begins with <{}>", excerpt(&envelope, 120)));
     }
 
     let mut reader = FeedReader {
         reply,
         rules,
-        feed: Feed { batch, drifted: BTreeSet::new() },
+        feed: Feed { batch, drifted: BTreeSet::new(), notes: Notes::default() },
         layouts: HashMap::new(),
         entry: EntryReader::new(rules.max_row_bytes),
     };
+    if is_entry {
+        reader.feed.batch.envelope = format!("feed xmlns='{ATOM}'");
+        reader.entry(&mut xml)?;
+        return xml.finish().map(|()| reader.feed);
+    }
     reader.feed.batch.envelope = envelope;
     loop {
         let child = xml.child(|tag| namespaces.with(tag, |namespaces| classify(tag, namespaces)))?;
@@ -209,7 +218,7 @@ impl FeedReader<'_> {
             },
             Err(reason) => (reason, heading.address().and_then(|address| address.key())),
         };
-        self.reject(Reject { object: heading.object(), key, reason }, start..xml.position())
+        self.reject(Reject { object: heading.object(), key, reason }, &heading.address, start..xml.position())
     }
 
     fn parts(&mut self, xml: &mut Xml<impl Read>, heading: &mut Heading) -> XmlResult<()> {
@@ -253,17 +262,25 @@ impl FeedReader<'_> {
             },
             Err(reason) => (reason, address.key()),
         };
-        self.reject(Reject { object, key, reason }, start..xml.position())
+        self.reject(Reject { object, key, reason }, &[], start..xml.position())
     }
 
     fn accept(&mut self, layout: &Layout, group: &Group) -> XmlResult<()> {
         if self.entry.drifted && !self.feed.drifted.contains(&layout.object.name) {
             self.feed.drifted.insert(layout.object.name.clone());
         }
+        match self.rules.expected {
+            Expected::Package => {}
+            Expected::Page(Some(field)) => self.feed.notes.stored(layout, &group.key, self.entry.date(layout, field)),
+            _ => self.feed.notes.stored(layout, &group.key, None),
+        }
         Ok(self.feed.batch.accept(&layout.object, group)?)
     }
 
-    fn reject(&mut self, reject: Reject, bytes: std::ops::Range<u64>) -> XmlResult<()> {
+    fn reject(&mut self, reject: Reject, address: &[u8], bytes: std::ops::Range<u64>) -> XmlResult<()> {
+        if *self.rules.expected != Expected::Package {
+            self.feed.notes.rejected(reject.key.as_ref(), address, bytes.end - bytes.start);
+        }
         Ok(self.feed.batch.reject(reject, self.reply.bytes(bytes))?)
     }
 }

@@ -5,7 +5,10 @@ mod cell;
 mod entry;
 mod feed;
 mod nested;
+mod notes;
 mod row;
 mod row_keys;
 
+pub use entry::add_deletions;
 pub use feed::{Feed, Rules, read};
+pub use notes::{Expected, Notes, key_hash};

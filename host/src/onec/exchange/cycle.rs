@@ -12,6 +12,7 @@ use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
 use crate::error::Result;
+use crate::onec::atom::Expected;
 use crate::onec::base::Base;
 use crate::onec::client::Request;
 use crate::onec::intake::{self, Intake};
@@ -20,7 +21,7 @@ use crate::onec::reply::Reply;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::nodes::NodeRecord;
 use crate::warehouse::state::objects::{self, Order};
-use crate::warehouse::state::quarantine;
+use crate::warehouse::state::{loads, quarantine};
 use crate::warehouse::store::{self, Storing};
 
 /// How long a daemon that was told to stop goes on waiting for 1C. Giving up loses nothing.
@@ -57,11 +58,12 @@ impl Cycle<'_> {
         let Some(reply) = self.select(&mut owner.conn, number).await? else { return Ok(Outcome::Idle) };
 
         let start = Instant::now();
-        let intake = Intake::read(self.base, reply)
+        let intake = Intake::read(self.base, reply, Expected::Package)
             .await
             .map_err(|error| error.during(format!("reading package {number}")))?;
         if intake.batch().entries == 0 {
             tracing::debug!("no changes");
+            self.record.set_caught_up(&mut owner.conn).await?;
             return Ok(Outcome::Idle);
         }
         let saving = prevail(self.db, owner.fence.pid(), self.save(&mut owner.conn, intake, number, start));
@@ -140,10 +142,13 @@ impl Cycle<'_> {
         let batch = intake.prepare(self.db, conn).await?;
 
         let mut storing = Storing::begin(self.db, conn, &batch, plan).await?;
+        loads::note_arrivals(&mut storing.tx).await?;
         quarantine::admit(&mut storing.tx, &batch, plan, number).await?;
         let merged = storing.merge(number).await?;
-        objects::meet(&mut storing.tx, &batch.objects, true).await?;
-        log.record(&mut storing.tx, &merged, true).await?;
+        objects::meet(&mut storing.tx, &batch.objects, self.settings.auto_full_load).await?;
+        log.record(&mut storing.tx, &merged).await?;
+log.finish(&mut storing.tx).await?;
+        self.record.set_caught_up(&mut storing.tx).await?;
         if self.acknowledge {
             self.record.set_stored(&mut storing.tx, number).await?;
         }

@@ -119,7 +119,7 @@ impl<'a> Exchange<'a> {
     }
 
     async fn acquire(&self, warehouse: &Warehouse) -> Result<Ownership> {
-        let name = format!("{} of {}", self.record.node, self.record.plan.to_lowercase());
+        let name = self.record.lock_name();
         match self.mode {
             Mode::Loop => warehouse.leases.acquire(Lock::Node(&name)).await,
             Mode::Once => warehouse.leases.acquire_now(Lock::Node(&name)).await,

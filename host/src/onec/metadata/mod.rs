@@ -36,9 +36,18 @@ impl Metadata {
         self.edmx.entities.keys().filter(|name| !self.owners.contains_key(*name)).map(String::as_str)
     }
 
+    /// The objects and their table parts.
+    pub fn table_origins(&self) -> impl Iterator<Item = &str> {
+        self.edmx.entities.keys().map(String::as_str)
+    }
+
+    pub fn owner_of(&self, part: &str) -> Option<&str> {
+        self.owners.get(part).map(String::as_str)
+    }
+
     /// An error says why entries of this type cannot be stored.
     pub fn layout(&self, object: &str) -> Result<Layout, String> {
-        if let Some(owner) = self.owners.get(object) {
+        if let Some(owner) = self.owner_of(object) {
             return Err(format!("{object} is a part of {owner}, and is stored only with it"));
         }
         let entity = self.edmx.entities.get(object);

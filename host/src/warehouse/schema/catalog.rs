@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use sqlx::PgConnection;
 
 use crate::error::Result;
+use crate::model::table::{Column, ColumnType};
 
 #[derive(Debug, Clone, Default)]
 pub struct Existing {
@@ -14,6 +15,14 @@ pub struct Existing {
     /// The primary key's constraint, if there is one.
     pub key_constraint: Option<String>,
     pub key: Vec<String>,
+}
+
+impl Existing {
+    /// Whether it has the column, with its type or one that works the same.
+    pub fn fits(&self, column: &Column) -> bool {
+        let fits = |ty: &String| ty == column.ty.sql() || column.ty == ColumnType::Text && ty == "character varying";
+        self.columns.get(&column.name).is_some_and(fits)
+    }
 }
 
 /// By name; a relation that does not exist is left out.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::catalog::Existing;
-use crate::model::table::{Column, ColumnType, MERGED_ON, SERVICE_COLUMNS, Table};
+use crate::model::table::{Column, MERGED_ON, SERVICE_COLUMNS, Table};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Plan<'a> {
@@ -48,8 +48,7 @@ pub fn plan<'a>(table: &'a Table, existing: Option<&'a Existing>) -> Plan<'a> {
     for column in &table.columns {
         match existing.columns.get(&column.name) {
             None => change.added.push(column),
-            Some(ty)
-                if ty == column.ty.sql() || column.ty == ColumnType::Text && ty == "character varying" => {}
+            Some(_) if existing.fits(column) => {}
             Some(ty) => change.retyped.push((column, ty)),
         }
     }
@@ -59,7 +58,7 @@ pub fn plan<'a>(table: &'a Table, existing: Option<&'a Existing>) -> Plan<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::table::Role;
+    use crate::model::table::{ColumnType, Role};
 
     fn table() -> Table {
         let column = |name: &str, ty| Column { origin: name.into(), name: name.into(), ty, role: Role::Data };

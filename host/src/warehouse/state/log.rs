@@ -9,7 +9,7 @@ use crate::warehouse::store::Merged;
 
 /// The rows of one package or load.
 #[derive(Debug, Clone)]
-pub struct LogRows(pub Vec<i64>);
+pub struct LogRows(Vec<i64>);
 
 impl LogRows {
     /// Commits before the work begins, so that a failure leaves `finished_at` NULL. A load has no
@@ -32,7 +32,7 @@ impl LogRows {
     }
 
     /// Adds to the counters, in the transaction that did the work.
-    pub async fn record(&self, tx: &mut PgConnection, merged: &[Merged], finished: bool) -> Result<()> {
+    pub async fn record(&self, tx: &mut PgConnection, merged: &[Merged]) -> Result<()> {
         let counts =
             |count: fn(&Merged) -> u64| merged.iter().map(|table| count(table) as i64).collect::<Vec<_>>();
         sqlx::query(
@@ -40,8 +40,7 @@ impl LogRows {
              SET inserted_row_count = coalesce(inserted_row_count, 0) + inserted,
                  updated_row_count = coalesce(updated_row_count, 0) + updated,
                  deleted_row_count = coalesce(deleted_row_count, 0) + deleted,
-                 total_time = round(coalesce(total_time, 0) + micros / 1e6, 6),
-                 finished_at = CASE WHEN $7 THEN clock_timestamp() END
+                 total_time = round(coalesce(total_time, 0) + micros / 1e6, 6)
              FROM unnest($2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[])
                   AS merged (object, inserted, updated, deleted, micros)
              WHERE log.id = ANY($1) AND log.object = merged.object",
@@ -52,7 +51,21 @@ impl LogRows {
         .bind(counts(|table| table.counts.updated))
         .bind(counts(|table| table.counts.deleted))
         .bind(counts(|table| table.took.as_micros() as u64))
-        .bind(finished)
+        .execute(tx)
+        .await?;
+        Ok(())
+    }
+
+    /// Of a package, only the tables that it merged into are finished: the others' entries were refused.
+    pub async fn finish(&self, tx: &mut PgConnection) -> Result<()> {
+        sqlx::query(
+            "UPDATE replicator_1c_log
+             SET finished_at = clock_timestamp(), inserted_row_count = coalesce(inserted_row_count, 0),
+                 updated_row_count = coalesce(updated_row_count, 0), deleted_row_count = coalesce(deleted_row_count, 0),
+                 total_time = coalesce(total_time, 0)
+             WHERE id = ANY($1) AND (type = 'full' OR total_time IS NOT NULL)",
+        )
+        .bind(&self.0)
         .execute(tx)
         .await?;
         Ok(())

@@ -1,5 +1,6 @@
 //! The service tables.
 
+pub mod loads;
 pub mod log;
 pub mod migrations;
 pub mod names;

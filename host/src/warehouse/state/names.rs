@@ -64,6 +64,15 @@ pub async fn look_up(conn: &mut PgConnection, objects: &mut [Object]) -> Result<
     Ok(new)
 }
 
+/// The names that tables have been given.
+pub async fn of_tables(conn: &mut PgConnection) -> Result<NameScope> {
+    let stored: Vec<(String, String)> =
+        sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1").bind(TABLES).fetch_all(conn).await?;
+    let mut scope = NameScope::default();
+    stored.into_iter().for_each(|(origin, name)| scope.remember(origin, name));
+    Ok(scope)
+}
+
 /// Whether the table once had a field that it has no more.
 pub async fn has_retired_columns(conn: &mut PgConnection, table: &Table) -> Result<bool> {
     let current: Vec<_> = table.columns.iter().map(|column| column.origin.as_str()).collect();

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
@@ -20,6 +21,13 @@ pub struct Progress {
     pub received_no: i64,
     /// The last package that was committed in order to be acknowledged.
     pub stored_no: i64,
+}
+
+/// Each node that was ever read, and whether a cycle that began after `moment` has finished on it.
+pub async fn caught_up_since(conn: &mut PgConnection, moment: DateTime<Utc>) -> Result<Vec<(NodeRecord, bool)>> {
+    let rows: Vec<(String, Uuid, bool)> =
+        sqlx::query_as("SELECT plan, node, (caught_up_at > $1) IS TRUE FROM pritok_nodes").bind(moment).fetch_all(conn).await?;
+    Ok(rows.into_iter().map(|(plan, node, caught_up)| (NodeRecord { plan, node }, caught_up)).collect())
 }
 
 impl NodeRecord {
@@ -57,9 +65,21 @@ impl NodeRecord {
 
     /// Set before a `SelectChanges` is sent, and cleared once 1C is known to be done with it.
     pub async fn set_select_open(&self, conn: &mut PgConnection, open: bool) -> Result<()> {
-        let sql = "UPDATE pritok_nodes SET select_is_open = $3 WHERE (plan, node) = ($1, $2)";
+        let sql = "UPDATE pritok_nodes SET select_is_open = $3, selected_at = CASE WHEN $3 THEN clock_timestamp() ELSE selected_at END
+                   WHERE (plan, node) = ($1, $2)";
         self.query(sql).bind(open).execute(conn).await?;
         Ok(())
+    }
+
+    /// All that the last select brought is in the warehouse.
+    pub async fn set_caught_up(&self, conn: &mut PgConnection) -> Result<()> {
+        self.query("UPDATE pritok_nodes SET caught_up_at = selected_at WHERE (plan, node) = ($1, $2)").execute(conn).await?;
+        Ok(())
+    }
+
+    /// How the node is named in its reader's lock. 1C takes a plan's name in any case.
+    pub fn lock_name(&self) -> String {
+        format!("{} of {}", self.node, self.plan.to_lowercase())
     }
 
     /// Gives up a select that is still open, and tells how long ago the last one was given up.

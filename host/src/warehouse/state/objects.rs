@@ -1,8 +1,13 @@
 //! `metadata_objects_1c`: what the base publishes, and which objects await a full load.
 
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
 use serde_json::json;
 use sqlx::PgConnection;
 
+use crate::database::Database;
 use crate::error::Result;
 use crate::model::table::Object;
 
@@ -38,16 +43,64 @@ pub async fn describe(conn: &mut PgConnection, objects: &[Object]) -> Result<()>
 /// Notes that a package brought these objects. One that is new to the exchange, and was never
 /// loaded, is queued for a full load if `queue` is set: the exchange brings no history.
 pub async fn meet(tx: &mut PgConnection, objects: &[Object], queue: bool) -> Result<()> {
-    sqlx::query(
-        "UPDATE metadata_objects_1c
-         SET first_met_at = clock_timestamp(),
-             full_load_is_required = full_load_is_required OR ($2 AND last_full_load_dt IS NULL)
-         WHERE object_full_name = ANY($1) AND first_met_at IS NULL",
+    let never_loaded: Vec<String> = sqlx::query_scalar(
+        "WITH met AS (
+             UPDATE metadata_objects_1c SET first_met_at = clock_timestamp()
+             WHERE object_full_name = ANY($1) AND first_met_at IS NULL RETURNING *)
+         SELECT object_full_name FROM met WHERE last_full_load_dt IS NULL AND full_load_is_required IS NOT TRUE",
     )
     .bind(objects.iter().map(|object| object.name.as_str()).collect::<Vec<_>>())
-    .bind(queue)
-    .execute(tx)
+    .fetch_all(&mut *tx)
     .await?;
+    if queue && !never_loaded.is_empty() {
+        order_loads(tx, Order::Of(&never_loaded)).await?;
+    }
+    Ok(())
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct LoadState {
+    #[serde(rename = "full_load_is_required")]
+    pub is_required: bool,
+    #[serde(rename = "last_full_load_dt")]
+    pub last_load: Option<DateTime<Utc>>,
+    #[serde(rename = "last_full_load_rows_modified")]
+    pub rows_modified: Option<i64>,
+    /// A load has begun and not ended.
+    pub is_under_way: bool,
+    /// A package has brought the object.
+    pub is_in_exchange: bool,
+}
+
+/// Of one object, or of all that are listed.
+pub async fn load_states(conn: &mut PgConnection, only: Option<&str>) -> Result<HashMap<String, LoadState>> {
+    let rows: Vec<(String, bool, _, _, bool, bool)> = sqlx::query_as(
+        "SELECT object_full_name, full_load_is_required IS TRUE, last_full_load_dt, last_full_load_rows_modified,
+                object_full_name IN (SELECT object FROM pritok_loads), first_met_at IS NOT NULL
+         FROM metadata_objects_1c WHERE coalesce(object_full_name = $1, true)",
+    )
+    .bind(only)
+    .fetch_all(conn)
+    .await?;
+    let states = rows.into_iter().map(|(object, is_required, last_load, rows_modified, is_under_way, is_in_exchange)| {
+        (object, LoadState { is_required, last_load, rows_modified, is_under_way, is_in_exchange })
+    });
+    Ok(states.collect())
+}
+
+/// The queue: loads that have begun come first.
+pub async fn awaiting_load(db: &Database) -> Result<Vec<String>> {
+    let queued = sqlx::query_scalar(
+        "SELECT object_full_name FROM metadata_objects_1c WHERE full_load_is_required
+         ORDER BY object_full_name NOT IN (SELECT object FROM pritok_loads), first_met_at, object_full_name",
+    );
+    Ok(queued.fetch_all(db.pool()).await?)
+}
+
+/// Passes an order for a table part on to the object that it is read with.
+pub async fn pass_order(db: &Database, part: &str, owner: &str) -> Result<()> {
+    let sql = "UPDATE metadata_objects_1c SET full_load_is_required = object_full_name = $2 WHERE object_full_name IN ($1, $2)";
+    sqlx::query(sql).bind(part).bind(owner).execute(db.pool()).await?;
     Ok(())
 }
 
@@ -69,7 +122,7 @@ pub async fn order_loads(tx: &mut PgConnection, order: Order<'_>) -> Result<u64>
         Order::All => (None, false),
     };
     let ordered = sqlx::query(
-        "UPDATE metadata_objects_1c SET full_load_is_required = true, full_load_orders = full_load_orders + 1
+        "UPDATE metadata_objects_1c SET full_load_is_required = true
          WHERE coalesce(object_full_name = ANY($1), first_met_at IS NOT NULL OR last_full_load_dt IS NOT NULL)
            AND (last_full_load_dt IS NOT NULL OR NOT $2)",
     );

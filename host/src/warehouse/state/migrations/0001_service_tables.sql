@@ -27,9 +27,20 @@ CREATE TABLE metadata_objects_1c (
     merged_on timestamptz,
     -- When a package first brought the object.
     first_met_at timestamptz DEFAULT NULL,
+    -- When the object's first whole load ended; set on its table parts too.
+    first_full_load_dt timestamptz DEFAULT NULL,
     -- Rises with each order, so that a load under way does not answer one made after its start.
     full_load_orders bigint NOT NULL DEFAULT 0
 );
+
+-- A trigger, so that an order made by hand counts like any other.
+CREATE FUNCTION pritok_count_order() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.full_load_orders := OLD.full_load_orders + 1;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER pritok_count_order BEFORE UPDATE OF full_load_is_required ON metadata_objects_1c
+    FOR EACH ROW WHEN (NEW.full_load_is_required) EXECUTE FUNCTION pritok_count_order();
 
 CREATE TABLE handlers_1c (
     name text PRIMARY KEY,
@@ -80,6 +91,9 @@ CREATE TABLE pritok_nodes (
     select_is_open boolean NOT NULL DEFAULT false,
     -- When an unanswered SelectChanges was given up; the settle time runs from here.
     given_up_at timestamptz,
+    selected_at timestamptz,
+    -- When the last finished cycle made its select: every change before it is stored or quarantined.
+    caught_up_at timestamptz,
     PRIMARY KEY (plan, node)
 );
 
@@ -134,3 +148,40 @@ CREATE FUNCTION pritok_lock_holders(key bigint) RETURNS SETOF integer LANGUAGE s
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND (classid::bigint << 32 | objid::bigint) = key;
 $$;
+
+CREATE TABLE pritok_loads (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    object text NOT NULL,
+    is_whole boolean NOT NULL,
+    period jsonb NOT NULL,
+    keeps_seen_keys boolean NOT NULL,
+    schedule text,
+    -- The object's full_load_orders at the start.
+    orders bigint NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    cursor jsonb NOT NULL DEFAULT 'null',
+    rows_modified bigint NOT NULL DEFAULT 0,
+    seconds double precision NOT NULL DEFAULT 0,
+    UNIQUE (object, is_whole)
+);
+
+CREATE SEQUENCE pritok_moments;
+
+CREATE TABLE pritok_load_keys (
+    load_id bigint,
+    digest bytea,
+    -- The moment when a package last brought the key; 0 if only a page has.
+    noted bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (load_id, digest)
+);
+
+-- Keys can be longer than an index takes.
+CREATE FUNCTION pritok_digest(key text[]) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT substr(sha256(convert_to(key::text, 'UTF8')), 1, 16);
+$$;
+
+-- The last firing of each schedule, so that of several processes one takes it.
+CREATE TABLE pritok_firings (
+    schedule text PRIMARY KEY,
+    fired_for timestamptz NOT NULL
+);

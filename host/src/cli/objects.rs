@@ -1,0 +1,41 @@
+//! `pritok objects`.
+
+use chrono::Local;
+
+use super::output;
+use crate::config::Settings;
+use crate::error::Result;
+use crate::onec::Base;
+use crate::onec::objects::{self, Listed};
+use crate::warehouse::Warehouse;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let base = Base::new(settings.exchange_into(&settings.database.schema)?)?;
+    let db = Warehouse::open(&settings.database).await?.db;
+    let listed = objects::list(&base, &mut db.connect("objects").await?).await?;
+    if arguments.json {
+        output::json(&listed);
+    } else {
+        output::table(&["OBJECT", "TABLE", "IN EXCHANGE", "FULL LOAD"], listed.iter().map(row));
+    }
+    Ok(())
+}
+
+fn row(Listed { object, table, load, fault, .. }: &Listed) -> Vec<String> {
+    let state = match (fault, load.last_load) {
+        (Some(fault), _) => format!("impossible: {fault}"),
+        _ if load.is_under_way => "begun".to_owned(),
+        _ if load.is_required => "queued".to_owned(),
+        (_, Some(at)) => {
+            format!("{}, {} rows modified", at.with_timezone(&Local).format("%Y-%m-%d %H:%M"), load.rows_modified.unwrap_or(0))
+        }
+        (_, None) => "never".to_owned(),
+    };
+    vec![object.clone(), table.clone(), if load.is_in_exchange { "yes" } else { "" }.to_owned(), state]
+}

@@ -1,0 +1,96 @@
+//! The workers that answer `full_load_is_required`.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::{Job, Loader, Occasion};
+use crate::config::LoadOptions;
+use crate::database::promptly;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::period::Period;
+use crate::retry::{self, Backoff, Retry};
+use crate::warehouse::state::objects;
+
+/// Orders are also made by hand, so nothing announces them.
+const POLL: Duration = Duration::from_secs(1);
+
+/// An object whose load has failed. The others go on meanwhile.
+struct Setback {
+    backoff: Backoff,
+    until: Instant,
+}
+
+/// Until the daemon stops.
+pub async fn work(loader: Loader<'_>, workers: usize) {
+    let whole = Period::default();
+    let (mut running, mut busy) = (FuturesUnordered::new(), Vec::new());
+    let mut setbacks: HashMap<String, Setback> = HashMap::new();
+    let mut pause = Duration::ZERO;
+    while !loader.stop.is_cancelled() {
+        let poll = async {
+            tokio::time::sleep(pause).await;
+            promptly(objects::awaiting_load(&loader.warehouse.db)).await
+        };
+        tokio::select! {
+            () = loader.stop.cancelled() => {}
+            Some((object, outcome)) = running.next() => {
+                busy.retain(|other| *other != object);
+                pause = Duration::ZERO;
+                match outcome {
+                    Ok(()) => drop(setbacks.remove(&object)),
+                    Err(error) => set_back(&loader, &mut setbacks, object, &error),
+                }
+            }
+            // The exchange reports a database that is away.
+            queued = poll => {
+                pause = POLL.min(loader.settings.poll_interval);
+                for object in queued.unwrap_or_default() {
+                    let rests = setbacks.get(&object).is_some_and(|setback| setback.until > Instant::now());
+                    if busy.len() < workers && !busy.contains(&object) && !rests {
+                        busy.push(object.clone());
+                        let period = &whole;
+                        running.push(async move {
+                            let job = Job { object: &object, period, options: LoadOptions::default(), occasion: Occasion::Queue };
+                            let outcome = answer(loader, job).await;
+                            (object, outcome)
+                        });
+                    }
+                }
+            }
+        }
+    }
+    while running.next().await.is_some() {}
+}
+
+async fn answer(loader: Loader<'_>, job: Job<'_>) -> Result<()> {
+    let start = Instant::now();
+    let Some(metadata) = loader.stop.run_until_cancelled(loader.base.metadata()).await else { return Ok(()) };
+    if let Some(owner) = metadata?.owner_of(job.object) {
+        return objects::pass_order(&loader.warehouse.db, job.object, owner).await;
+    }
+    let outcome = loader.load(job).await.map(drop);
+    // 1C refuses a filter or an order by a field that is gone, and the next try should know.
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OnecRejected) {
+        loader.stop.run_until_cancelled(loader.base.metadata_since(start)).await;
+    }
+    outcome
+}
+
+fn set_back(loader: &Loader<'_>, setbacks: &mut HashMap<String, Setback>, object: String, error: &Error) {
+    let new = || Setback { backoff: Backoff::new(loader.settings.poll_interval), until: Instant::now() };
+    let setback = setbacks.entry(object.clone()).or_insert_with(new);
+    let pause = match error.kind() {
+        ErrorKind::Taken => POLL,
+        kind => {
+            // An object that 1C does not publish today is no reason to stop the daemon.
+            let retry = Some(retry::verdict(kind).retry).filter(|retry| *retry != Retry::Never).unwrap_or(Retry::Slowly);
+            let pause = setback.backoff.pause(retry).unwrap_or(POLL);
+            tracing::error!("the full load of {object} failed: {} Trying again in {pause:.1?}.", retry::explain(error));
+            pause
+        }
+    };
+    setback.until = Instant::now() + pause;
+}

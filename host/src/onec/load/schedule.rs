@@ -1,0 +1,76 @@
+//! Full loads on a timetable.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Local, TimeDelta};
+
+use super::{Job, Loaded, Loader, Occasion};
+use crate::config::ScheduleSettings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::period::Period;
+use crate::retry::{self, Backoff, Retry};
+use crate::warehouse::state::loads;
+
+/// The wall clock can be set, so it is looked at this often however far off a firing is.
+const GLANCE: Duration = Duration::from_secs(20);
+/// A firing noticed later than this, as after a suspend, has been missed.
+const LATE: TimeDelta = TimeDelta::minutes(10);
+
+/// Runs the schedule's load now, whatever its timetable says.
+pub async fn run_now(loader: Loader<'_>, schedule: &ScheduleSettings) -> Result<Option<Loaded>> {
+    run(loader, schedule, &period_now(schedule)?).await
+}
+
+/// Until the daemon stops. Firings that pass while it is down, or while its load runs, are skipped.
+pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
+    if let Some(Err(error)) = loader.stop.run_until_cancelled(loader.check(&schedule.object, &period_now(schedule).unwrap_or_default())).await {
+        tracing::error!("{}", retry::explain(&error));
+    }
+    let unfinished = loads::unfinished_scheduled(&loader.warehouse.db).await.unwrap_or_default();
+    for (_, period) in unfinished.iter().filter(|(name, _)| *name == schedule.name) {
+        persist(loader, schedule, period).await;
+    }
+    while let Some(firing) = schedule.cron.next_after(&Local::now()).filter(|_| !loader.stop.is_cancelled()) {
+        tracing::info!("next load at {}", firing.format("%Y-%m-%d %H:%M %:z"));
+        if loader.stop.run_until_cancelled(sleep_until(firing)).await.is_none() {
+            return;
+        }
+        let claim = loads::claim_firing(&loader.warehouse.db, &schedule.name, firing.to_utc());
+        match period_now(schedule) {
+            _ if Local::now() - firing > LATE => tracing::warn!("the firing was missed, and is skipped"),
+            // With the database away, the load itself reports it and waits.
+            Ok(period) if claim.await.unwrap_or(true) => persist(loader, schedule, &period).await,
+            Ok(_) => tracing::debug!("another process has this firing"),
+            Err(error) => tracing::error!("{error}"),
+        }
+    }
+}
+
+fn period_now(schedule: &ScheduleSettings) -> Result<Period> {
+    schedule.bounds.at(Local::now().naive_local()).map_err(Error::settings)
+}
+
+async fn sleep_until(firing: DateTime<Local>) {
+    while let Ok(left) = (firing - Local::now()).to_std() {
+        tokio::time::sleep(left.min(GLANCE)).await;
+    }
+}
+
+async fn run(loader: Loader<'_>, schedule: &ScheduleSettings, period: &Period) -> Result<Option<Loaded>> {
+    let occasion = Occasion::Schedule(&schedule.name);
+    loader.load(Job { object: &schedule.object, period, options: schedule.options, occasion }).await
+}
+
+/// Outlasts passing faults until the next firing is due.
+async fn persist(loader: Loader<'_>, schedule: &ScheduleSettings, period: &Period) {
+    let next = schedule.cron.next_after(&Local::now());
+    let mut backoff = Backoff::new(loader.settings.poll_interval);
+    while let Err(error) = run(loader, schedule, period).await {
+        let passes = retry::verdict(error.kind()).retry == Retry::Soon && next.is_some_and(|next| Local::now() < next);
+        match error.kind() {
+            ErrorKind::Taken => return tracing::warn!("{} is already loading, so this firing is skipped", schedule.object),
+            _ if passes => drop(backoff.endure(error, loader.stop).await),
+            _ => return tracing::error!("{}", retry::explain(&error)),
+        }
+    }
+}

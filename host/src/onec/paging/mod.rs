@@ -1,0 +1,92 @@
+//! Reading an object from 1C page by page, as lightly as 1C allows.
+
+pub mod lookup;
+mod overlap;
+mod query;
+mod size;
+mod walk;
+mod window;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::atom::Expected;
+use super::base::Base;
+use super::client::Failure;
+use super::intake::Intake;
+use super::metadata::layout::Form;
+use super::subject::Subject;
+use crate::error::{Error, ErrorKind, Result};
+use lookup::Witnesses;
+use walk::{Answer, Terrain, Verdict, Walk};
+
+/// A count only feeds the progress bar and the first window, and is not worth waiting for.
+const COUNT_PATIENCE: Duration = Duration::from_secs(15);
+
+/// How far the reading of an object has come.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cursor {
+    walk: Walk,
+    pub witnesses: Witnesses,
+    pub entries: u64,
+    /// How many entries 1C said there were at the start.
+    pub total: Option<u64>,
+}
+
+impl Cursor {
+    pub async fn start(base: &Base, subject: &Subject, batch_size: u64) -> Self {
+        let count = tokio::time::timeout(COUNT_PATIENCE, base.client.fetch(&query::count(subject))).await;
+        let text = count.ok().and_then(|reply| String::from_utf8(reply.ok()?.head(64).ok()?).ok());
+        let total = text.and_then(|text| text.trim_start_matches('\u{feff}').trim().parse().ok());
+        let terrain = match subject.layout.form {
+            _ if subject.date_field().is_none() => Terrain::Undated,
+            Form::RecordSet => Terrain::RecordSets,
+            _ => Terrain::Ordered,
+        };
+        let walk = Walk::new(terrain, &subject.period, chrono::Local::now().naive_local(), batch_size, total);
+        Self { walk, witnesses: Witnesses::new(), entries: 0, total }
+    }
+
+    pub fn limit(&mut self, batch_size: u64) {
+        self.walk.limit(batch_size);
+    }
+
+    /// The next page that has entries, or `None` after the last.
+    pub async fn next<'a>(&mut self, base: &'a Base, subject: &Subject) -> Result<Option<Intake<'a>>> {
+        while let Some(ask) = self.walk.ask() {
+            let request = query::page(subject, ask);
+            tracing::debug!("asking for {request}");
+            let reply = match base.fetch_retrying(&request, is_too_heavy).await {
+                Ok(reply) => reply,
+                Err(failure) if is_too_heavy(&failure) && self.walk.lighten() => {
+                    tracing::warn!("{}; asking for less", failure.error);
+                    continue;
+                }
+                Err(failure) => return Err(failure.error.during(format!("reading {request}"))),
+            };
+            let (bytes, took) = (reply.len(), reply.took);
+            let reading = Intake::read(base, reply, Expected::Page(subject.date_field().map(str::to_owned)));
+            let page = reading.await.map_err(|error| error.during(format!("reading {request}")))?;
+            let notes = page.notes();
+            match self.walk.take(&Answer { keys: &notes.keys, dates: &notes.dates, bytes, took }) {
+                Verdict::Keep(new) if !notes.keys.is_empty() => {
+                    self.entries += new;
+                    self.witnesses.extend(notes.witnesses.clone());
+                    return Ok(Some(page));
+                }
+                Verdict::Keep(_) | Verdict::Discard => {}
+                Verdict::Stuck => {
+                    let message = "1C's pages do not join up: its order keeps changing, or it ignores $skip. \
+                                   Try a larger --batch-size, or a time when the object is not being rewritten";
+                    return Err(Error::new(ErrorKind::Refused, message));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn is_too_heavy(failure: &Failure) -> bool {
+    matches!(failure.error.kind(), ErrorKind::OnecOutOfMemory | ErrorKind::OnecTimeout) || failure.status == Some(504)
+}

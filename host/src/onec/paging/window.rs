@@ -1,0 +1,107 @@
+//! Date windows, from the newest to the oldest. They are half-open and adjacent, and the first and
+//! the last are unbounded, so every date falls in exactly one, however absurd its year.
+
+use chrono::{DateTime, NaiveDateTime};
+use serde::{Deserialize, Serialize};
+
+use crate::model::period::Period;
+
+/// Seconds since 1970. The ends of 1C's calendar stand for no bound at all.
+const EARLIEST: i64 = -62_135_596_800;
+const LATEST: i64 = 64_060_588_800;
+/// Few books go back beyond 2000.
+const ANCIENT: i64 = 946_684_800;
+pub const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+const YEAR: i64 = 366 * DAY;
+
+pub fn seconds(time: NaiveDateTime) -> i64 {
+    time.and_utc().timestamp().clamp(EARLIEST, LATEST)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    /// Where the walk ends.
+    floor: i64,
+    from: i64,
+    until: i64,
+    /// Where the books are expected to end.
+    present: i64,
+    /// The start of a window that held too much, and is being bisected.
+    crowded_from: Option<i64>,
+}
+
+impl Window {
+    /// One window over the whole period.
+    pub fn over(period: &Period, now: NaiveDateTime) -> Self {
+        let floor = period.from.map_or(EARLIEST, seconds);
+        let until = period.until.map_or(LATEST, seconds);
+        Self { floor, from: floor, until, present: seconds(now) + DAY, crowded_from: None }
+    }
+
+    pub fn bounds(&self) -> (Option<NaiveDateTime>, Option<NaiveDateTime>) {
+        let time = |seconds| DateTime::from_timestamp(seconds, 0).map(|time| time.naive_utc());
+        (time(self.from).filter(|_| self.from > EARLIEST), time(self.until).filter(|_| self.until < LATEST))
+    }
+
+    pub fn width(&self) -> i64 {
+        self.until - self.from
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.from <= self.floor
+    }
+
+    pub fn holds(&self, date: i64) -> bool {
+        date >= self.from && (date < self.until || self.until == LATEST)
+    }
+
+    fn resize(&mut self, width: i64) {
+        self.from = self.until.saturating_sub(width.max(1)).max(self.floor);
+    }
+
+    /// Leaves behind all that is later than `date`, if anything is. Entries of that very second are read again.
+    pub fn cut_after(&mut self, date: i64, width: i64) -> bool {
+        let cut = date + 1 < self.until;
+        if cut {
+            self.until = date + 1;
+            self.resize(width.max(HOUR));
+        }
+        cut
+    }
+
+    /// On to the next window, `growth` times as wide.
+    pub fn pass(&mut self, growth: f64) {
+        let width = (self.width() as f64 * growth) as i64;
+        self.until = self.from;
+        self.resize(width);
+    }
+
+    /// A first window for record sets, of which 1C loads all that match whatever the page's size.
+    pub fn begin_gently(&mut self) {
+        self.resize(if self.until > self.present { self.until - self.present } else { DAY });
+    }
+
+    /// On to the next window of record sets, after one that filled this share of a page.
+    pub fn pass_gently(&mut self, filled: f64) {
+        self.pass(if filled == 0.0 { 4.0 } else { (0.5 / filled).clamp(0.5, 2.0) });
+        self.crowded_from = self.crowded_from.filter(|from| *from < self.until && filled < 0.25);
+        let width = match self.crowded_from {
+            Some(from) if self.until - from > HOUR => (self.until - from) / 2,
+            Some(from) => self.until - from,
+            None if self.until > self.present => self.width().min(self.until - self.present),
+            None if self.until == self.present => DAY,
+            None if self.until <= ANCIENT && filled == 0.0 => i64::MAX,
+            None => self.width().min(YEAR),
+        };
+        self.resize(width);
+    }
+
+    /// Keeps the newer part of the window. False if it is down to a second.
+    pub fn narrow(&mut self, by: i64) -> bool {
+        let width = self.width();
+        self.crowded_from = Some(self.from);
+        self.resize(width / by);
+        width > 1
+    }
+}

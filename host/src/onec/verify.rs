@@ -1,0 +1,173 @@
+//! Proving the warehouse equal to 1C.
+//!
+//! A row can differ only because its change is still on its way. Asking for changes would disturb
+//! the node's reader, so differing entries are read again after that reader has finished a cycle.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use sqlx::PgConnection;
+
+use super::atom;
+use super::base::Base;
+use super::paging::Cursor;
+use super::paging::lookup::{Lookup, Witnesses};
+use super::subject::Subject;
+use crate::config::LoadOptions;
+use crate::coordination::locks::{self, Lock};
+use crate::database::Database;
+use crate::error::{ErrorKind, Result};
+use crate::model::period::Period;
+use crate::model::table::EntryKey;
+use crate::progress::Progress;
+use crate::warehouse::batch::Batch;
+use crate::warehouse::compare::{Comparison, Findings};
+use crate::warehouse::state::nodes;
+
+/// An entry that is edited between every two of them stays unconfirmed.
+const ROUNDS: i32 = 3;
+/// Once so many of an object's entries still differ, asking 1C about the rest would only load it.
+const ENOUGH: u64 = 2000;
+const READER_POLL: Duration = Duration::from_millis(200);
+
+pub struct Verifier<'a> {
+    pub base: &'a Base,
+    pub db: &'a Database,
+    /// The nodes that the settings name for this warehouse. Each needs a running reader.
+    pub nodes: Vec<String>,
+    /// How long to wait for a cycle.
+    pub patience: Duration,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verified {
+    pub object: String,
+    pub entries: u64,
+    pub findings: Vec<Findings>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verification {
+    pub objects: Vec<Verified>,
+    /// Why findings could not be confirmed, if that was not for their own sake.
+    pub unconfirmed_because: Option<&'static str>,
+}
+
+struct Read {
+    subject: Subject,
+    cursor: Cursor,
+}
+
+impl Verifier<'_> {
+    /// With `skip_undated`, an object that has no date for the period is passed over rather than refused.
+    pub async fn verify(&self, objects: &[String], period: &Period, skip_undated: bool) -> Result<Verification> {
+        let mut conn = self.db.connect("verify").await?;
+        let mut subjects: Vec<Subject> = Vec::new();
+        for object in objects {
+            match Subject::find(self.base, &mut conn, object, period).await {
+                Ok(subject) if subjects.iter().any(|other| other.name() == subject.name()) => {}
+                Ok(subject) => subjects.push(subject),
+                Err(error) if skip_undated && error.kind() == ErrorKind::Settings => tracing::info!("passed over: {error}"),
+                Err(error) => return Err(error),
+            }
+        }
+
+        let mut comparison = Comparison { db: self.db, conn: &mut conn };
+        comparison.begin().await?;
+        let mut reads = Vec::new();
+        for subject in subjects {
+            let cursor = self.read(&mut comparison, &subject).await.map_err(|error| error.during(format!("verifying {}", subject.name())))?;
+            reads.push(Read { subject, cursor });
+        }
+        let unconfirmed_because = self.settle(&mut comparison, &reads).await?;
+
+        let mut objects = Vec::new();
+        for Read { subject, cursor } in reads {
+            let findings = comparison.findings(subject.name()).await?;
+            objects.push(Verified { object: subject.name().to_owned(), entries: cursor.entries, findings });
+        }
+        Ok(Verification { objects, unconfirmed_because })
+    }
+
+    async fn read(&self, comparison: &mut Comparison<'_>, subject: &Subject) -> Result<Cursor> {
+        let mut cursor = Cursor::start(self.base, subject, LoadOptions::BATCH_SIZE).await;
+        let mut progress = Progress::start(subject.name(), 0, cursor.total);
+        let mut page = cursor.next(self.base, subject).await?;
+        while let Some(batch) = page.map(|page| page.into_batch()) {
+            progress.reach(cursor.entries);
+            (page, _) = tokio::try_join!(cursor.next(self.base, subject), comparison.compare(batch, 0))?;
+        }
+        // Taken as deleted for now; like every finding, that is checked with 1C by key.
+        let mut unseen = comparison.unseen(&subject.layout.object, &subject.period).await?;
+        while let Some(keys) = unseen.next(comparison.conn).await? {
+            comparison.compare(self.deletions(subject, &keys)?, 0).await?;
+        }
+        comparison.forget_seen().await?;
+        Ok(cursor)
+    }
+
+    fn deletions(&self, subject: &Subject, keys: &[EntryKey]) -> Result<Batch> {
+        let mut batch = Batch::new(&self.base.client.settings().spool_dir);
+        atom::add_deletions(&subject.layout, keys, &mut batch).map(|()| batch)
+    }
+
+    /// Rechecks until no finding is in doubt. If one stays so for want of a reader, tells why.
+    async fn settle(&self, comparison: &mut Comparison<'_>, reads: &[Read]) -> Result<Option<&'static str>> {
+        for round in 1..=ROUNDS {
+            if !comparison.has_doubts().await? {
+                break;
+            }
+            let obstacle = self.await_cycle(comparison.conn).await?;
+            // Without a cycle nothing is confirmed, but rows that only slipped between pages are cleared.
+            let round = if obstacle.is_some() { round - 1 } else { round };
+            for Read { subject, cursor } in reads {
+                self.recheck(comparison, subject, &cursor.witnesses, round).await?;
+            }
+            if obstacle.is_some() {
+                return Ok(obstacle);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn recheck(&self, comparison: &mut Comparison<'_>, subject: &Subject, witnesses: &Witnesses, round: i32) -> Result<()> {
+        let mut doubtful = comparison.doubtful(subject.name()).await?;
+        let mut differing = 0;
+        while let Some(keys) = doubtful.next(comparison.conn).await?.filter(|_| differing < ENOUGH) {
+            let mut lookup = Lookup::new(self.base, &subject.layout, witnesses, keys);
+            while let Some(checked) = lookup.next().await? {
+                if let Some(alive) = checked.alive {
+                    differing += comparison.compare(alive.into_batch(), round).await?;
+                }
+                differing += comparison.compare(self.deletions(subject, &checked.absent)?, round).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until each reader has finished a cycle that began after this call, or tells why not.
+    async fn await_cycle(&self, conn: &mut PgConnection) -> Result<Option<&'static str>> {
+        let moment = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(&mut *conn).await?;
+        let (start, mut announced) = (Instant::now(), false);
+        loop {
+            let (mut caught_up, mut awaited, mut unread) = (0, 0, self.nodes.clone());
+            for (record, is_caught_up) in nodes::caught_up_since(conn, moment).await? {
+                let is_running = !is_caught_up && locks::is_held(self.db, Lock::Node(&record.lock_name())).await?;
+                unread.retain(|node| *node != record.node.to_string() || !(is_caught_up || is_running));
+                caught_up += u32::from(is_caught_up);
+                awaited += u32::from(is_running);
+            }
+            if !unread.is_empty() || caught_up + awaited == 0 {
+                return Ok(Some("no reader of the exchange is running"));
+            } else if awaited == 0 {
+                return Ok(None);
+            } else if start.elapsed() > self.patience {
+                return Ok(Some("the reader of the exchange did not finish a cycle in time"));
+            }
+            if !std::mem::replace(&mut announced, true) {
+                tracing::info!("some rows differ; waiting for a cycle of the exchange, in case their changes are on the way");
+            }
+            tokio::time::sleep(READER_POLL).await;
+        }
+    }
+}

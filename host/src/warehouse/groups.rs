@@ -1,0 +1,41 @@
+//! SQL about the stored groups of an object: the rows that each of its entries stands for.
+
+use crate::database::Database;
+use crate::model::period::Period;
+use crate::model::quote::ident;
+use crate::model::table::{IS_DELETED, Object, Role, Table};
+use crate::model::value::{TIME_FORMAT, as_text};
+
+/// A query for the `key` of each group that has a row which deleting the entry would change, lies
+/// in the period, and meets `condition`. The rows go by `t`.
+pub fn living(db: &Database, object: &Object, period: &Period, condition: &str) -> String {
+    // Only the object's own table has the date. A whole load also finds parts left without an owner.
+    let tables = if period.is_whole() { &object.tables[..] } else { &object.tables[..1] };
+    let keys = tables.iter().map(|table| {
+        let uncleared: String =
+            table.value_names(|role| role == Role::Resource).iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
+        format!(
+            "SELECT {} AS key FROM {} t WHERE (t.{IS_DELETED} IS NOT TRUE{uncleared}) AND {condition}{}",
+            entry_key(object, table),
+            db.relation(&table.name),
+            within(table, period)
+        )
+    });
+    format!("SELECT DISTINCT key FROM ({}) rows", keys.collect::<Vec<_>>().join(" UNION ALL "))
+}
+
+/// A row's [`crate::model::table::EntryKey`].
+fn entry_key(object: &Object, table: &Table) -> String {
+    let value = |(at, _): (usize, _)| {
+        let column = &table.columns[at];
+        as_text(&format!("t.{}", ident(&column.name)), column.ty.sql())
+    };
+    let values: Vec<_> = object.key_columns().into_iter().map(value).collect();
+    format!("ARRAY[{}] COLLATE \"C\"", values.join(", "))
+}
+
+fn within(table: &Table, period: &Period) -> String {
+    let Some(date) = table.columns.iter().find(|column| Some(&column.origin) == period.field.as_ref()) else { return String::new() };
+    let bounds = [(">=", period.from), ("<", period.until)];
+    bounds.iter().filter_map(|(test, time)| Some(format!(" AND t.{} {test} '{}'", ident(&date.name), (*time)?.format(TIME_FORMAT)))).collect()
+}
