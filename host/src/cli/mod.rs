@@ -1,19 +1,23 @@
 //! The command line: arguments, logging, signals and exit codes.
 
 mod full_load;
+mod handler;
 mod logging;
 mod objects;
 mod output;
+mod plugin;
+mod plugin_test;
 mod quarantine;
 mod verify;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::handlers::HandlersSettings;
 use crate::config::{Environment, Mode, Settings, keys};
 use crate::daemon::{self, Part, RunOptions};
 use crate::error::{Error, ErrorKind, Result};
@@ -45,6 +49,12 @@ enum Command {
     /// Entries that could not be stored
     #[command(subcommand)]
     Quarantine(quarantine::Command),
+    /// Make, try out and install plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    /// See and steer handlers
+    #[command(subcommand)]
+    Handler(handler::Command),
 }
 
 #[derive(Args, Default)]
@@ -88,18 +98,25 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
-    let settings = load_settings(cli.config_dir, matches)?;
-    logging::start(settings.log_level);
+    let (config_dir, environment) = surroundings(cli.config_dir);
+    // A fault here waits for a command that needs these settings; most of `plugin` does not.
+    let settings = load_settings(&config_dir, &environment, matches);
+    logging::start(settings.as_ref().map_or(tracing::Level::INFO, |settings| settings.log_level));
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         match cli.command.unwrap_or(Command::Run(RunArgs::default())) {
             Command::Run(run) => {
+                let settings = settings?;
                 daemon::run(&settings, &run.options(cli.run, &settings), &stop_on_signal()?).await
             }
-            Command::Objects(arguments) => objects::run(arguments, &settings).await,
-            Command::FullLoad(arguments) => full_load::run(arguments, &settings, &stop_on_signal()?).await,
-            Command::Verify(arguments) => verify::run(arguments, &settings).await,
-            Command::Quarantine(command) => quarantine::run(command, &settings).await,
+            Command::Objects(arguments) => objects::run(arguments, &settings?).await,
+            Command::FullLoad(arguments) => full_load::run(arguments, &settings?, &stop_on_signal()?).await,
+            Command::Verify(arguments) => verify::run(arguments, &settings?).await,
+            Command::Quarantine(command) => quarantine::run(command, &settings?).await,
+            Command::Plugin(command) => {
+                plugin::run(command, &HandlersSettings::load(&config_dir, &environment)?, settings).await
+            }
+            Command::Handler(command) => handler::run(command, &settings?, &stop_on_signal()?).await,
         }
     });
     runtime.shutdown_background();
@@ -113,7 +130,7 @@ fn setting_flags() -> impl Iterator<Item = Arg> {
     })
 }
 
-fn load_settings(config_dir: Option<PathBuf>, matches: &ArgMatches) -> Result<Settings> {
+fn surroundings(config_dir: Option<PathBuf>) -> (PathBuf, Environment) {
     let environment: Environment = std::env::vars_os()
         .map(|(name, value)| {
             // An env file saved on Windows puts its byte order mark before the first name.
@@ -124,10 +141,14 @@ fn load_settings(config_dir: Option<PathBuf>, matches: &ArgMatches) -> Result<Se
     let from_environment =
         environment.get("PRITOK_CONFIG_DIR").map(|dir| dir.trim()).filter(|dir| !dir.is_empty());
     let config_dir = config_dir.unwrap_or_else(|| from_environment.unwrap_or("/config").into());
+    (config_dir, environment)
+}
+
+fn load_settings(config_dir: &Path, environment: &Environment, matches: &ArgMatches) -> Result<Settings> {
     let flags: Vec<_> = keys::all()
         .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
         .collect();
-    Settings::load(&config_dir, &environment, &flags)
+    Settings::load(config_dir, environment, &flags)
 }
 
 /// The first SIGTERM or SIGINT lets each job finish its step; a second one ends the process.

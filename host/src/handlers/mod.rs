@@ -8,7 +8,8 @@ mod planner;
 mod runner;
 pub mod sql;
 pub mod state;
-pub mod transaction;
+mod transaction;
+pub mod trial;
 mod wake;
 
 use std::sync::Arc;

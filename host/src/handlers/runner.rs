@@ -58,7 +58,11 @@ impl<'a> Runner<'a> {
         // A merge that began before this subscription may delete rows where it should flag them.
         let marts = promptly(state::marts_among(conn, &layout.on)).await?;
         let subscribed_at = promptly(writes::boundary(db, &[])).await?.at;
-        while !marts.is_empty() && promptly(writes::boundary(db, &marts)).await?.at < subscribed_at {
+        let mut announced = false;
+        while promptly(writes::boundary(db, &marts)).await?.at < subscribed_at {
+            if !std::mem::replace(&mut announced, true) {
+                tracing::info!("waiting for a merge into {} to end", marts.join(", "));
+            }
             tokio::time::sleep(WRITER_POLL).await;
         }
         let planner = Planner::new(handler.description.rebuild, handler.min_interval());

@@ -107,7 +107,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    pub(super) async fn commit(self, outcome: &Outcome<'_>, block: Option<&str>) -> Result<()> {
+    pub async fn commit(self, outcome: &Outcome<'_>, block: Option<&str>) -> Result<()> {
         let mut session = self.session.lock().await;
         let changed = session.changed();
         let conn = session.conn();

@@ -15,7 +15,7 @@ use crate::config::handlers::Instance;
 use crate::error::{Error, ErrorKind, Result};
 use crate::handlers::{Description, Handler, failure, sha256};
 
-pub const INTERFACE: &str = "pritok:plugin@1.0.0";
+const INTERFACE: &str = "pritok:plugin@1.0.0";
 pub const LARGEST_FILE: u64 = 256 << 20;
 
 const EXPORT: &str = "pritok:plugin/handler@";

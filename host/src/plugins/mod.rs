@@ -7,9 +7,11 @@ mod folder;
 mod guest;
 mod http;
 mod imports;
+mod install;
 mod loader;
 mod memory;
 mod output;
+pub mod scaffold;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use folder::{Folder, Listed};
-pub use loader::{Code, INTERFACE, Loader};
+pub use install::install;
+pub use loader::{Code, Loader};
 
 use crate::config::{Mode, Settings};
 use crate::database::DatabaseSettings;

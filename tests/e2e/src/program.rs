@@ -47,6 +47,10 @@ impl Pritok {
         changed
     }
 
+    pub fn variables(&self) -> &BTreeMap<String, String> {
+        &self.variables
+    }
+
     pub fn config_dir(&self) -> PathBuf {
         self.home.path().join("config")
     }

@@ -7,6 +7,7 @@ use sqlx::AssertSqlSafe;
 
 use super::{Fault, Result, Session, Value, within};
 use crate::coordination::writes::Write;
+use crate::handlers::sha256;
 use crate::model::quote::{self, ident, idents};
 use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON};
 use crate::warehouse::merge::{Absent, Counts, Merge};
@@ -17,6 +18,9 @@ const SERVICE_COLUMNS: [(&str, &str); 3] = [
     (MERGED_ON, "timestamptz"),
     (INSERTED_ON, "timestamptz"),
 ];
+
+/// A column's name and type.
+type Typed = (String, String);
 
 #[derive(Debug, Clone)]
 pub struct MergeRequest {
@@ -85,17 +89,8 @@ impl Session {
         let given: Vec<_> = self.describe(query).await?.into_iter().map(|column| column.name).collect();
         let compared = compared_columns(&given, &known, key, cleared).map_err(refusal)?;
 
-        // The stage has the target's types, so that values are compared as they would be stored.
-        let stage = format!("pg_temp.{}", self.new_name("stage"));
-        let (columns, keys) = (idents("", &given), idents("", key));
-        self.run(&format!("CREATE TABLE {stage} AS SELECT {columns} FROM {target} WITH NO DATA")).await?;
-        self.run(&format!("ALTER TABLE {stage} ADD IF NOT EXISTS {IS_DELETED} boolean DEFAULT false"))
-            .await?;
-        if self.run(&format!("INSERT INTO {stage} ({columns}) {query}")).await? > 0 {
-            if scope.is_some() {
-                // However badly the scope is estimated, looking for absent rows stays cheap.
-                self.run(&format!("CREATE INDEX ON {stage} ({keys})")).await?;
-            }
+        let (stage, keys) = (self.stage(&target, &given, key, &known).await?, idents("", key));
+        if self.run(&format!("INSERT INTO {stage} ({}) {query}", idents("", &given))).await? > 0 {
             self.run(&format!("ANALYZE {stage} ({keys})")).await?;
         }
         let twice =
@@ -114,7 +109,7 @@ impl Session {
         };
         let merge = Merge {
             target,
-            stage: stage.clone(),
+            stage,
             key: key.iter().map(String::as_str).collect(),
             compared,
             carried: Vec::new(),
@@ -127,9 +122,31 @@ impl Session {
         };
         // A subscriber could never see a row that is gone.
         let delete = request.delete && !self.marts.subscribed.contains(&self.schemas.written(table));
-        let counts = merge.run_nullable(&mut self.conn, delete).await?;
-        self.run(&format!("DROP TABLE {stage}")).await?;
-        Ok(counts)
+        Ok(merge.run_nullable(&mut self.conn, delete).await?)
+    }
+
+    /// An empty stage with the target's types, so that values are compared as they would be stored.
+    /// Like merges share one: a table's locks last until the commit, and the server has only so many.
+    async fn stage(
+        &mut self,
+        target: &str,
+        given: &[String],
+        key: &[String],
+        known: &[Typed],
+    ) -> Result<String> {
+        let name = format!("pritok_stage_{}", &sha256(format!("{:?}", (target, given, key, known)))[..16]);
+        let (stage, columns) = (format!("pg_temp.{name}"), idents("", given));
+        let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").persistent(false).bind(&stage);
+        if exists.fetch_one(&mut self.conn).await? {
+            self.run(&format!("TRUNCATE {stage}")).await?;
+            return Ok(stage);
+        }
+        self.run(&format!("CREATE TABLE {stage} AS SELECT {columns} FROM {target} WITH NO DATA")).await?;
+        self.run(&format!("ALTER TABLE {stage} ADD IF NOT EXISTS {IS_DELETED} boolean DEFAULT false"))
+            .await?;
+        // However badly a scope is estimated, looking for its absent rows stays cheap.
+        self.run(&format!("CREATE INDEX ON {stage} ({})", idents("", key))).await?;
+        Ok(stage)
     }
 
     pub(super) async fn complete_marts(&mut self) -> Result<()> {
@@ -140,21 +157,23 @@ impl Session {
     }
 
     /// Adds the service columns that a table lacks, and gives its columns; `None` if there is no such table.
-    async fn complete(&mut self, target: &str) -> Result<Option<Vec<String>>> {
-        let columns = sqlx::query_scalar(
-            "SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped)
-             FROM pg_class WHERE oid = to_regclass($1)",
+    async fn complete(&mut self, target: &str) -> Result<Option<Vec<Typed>>> {
+        let columns = sqlx::query_as(
+            "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+             WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         );
-        let columns: Option<Vec<String>> =
-            columns.persistent(false).bind(target).fetch_optional(&mut self.conn).await?;
-        let Some(mut columns) = columns else { return Ok(None) };
+        let mut columns: Vec<Typed> =
+            columns.persistent(false).bind(target).fetch_all(&mut self.conn).await?;
+        if columns.is_empty() {
+            return Ok(None);
+        }
         for (name, definition) in SERVICE_COLUMNS {
-            if !columns.iter().any(|column| column == name) {
+            if !columns.iter().any(|(column, _)| column == name) {
                 self.run(&format!("ALTER TABLE {target} ADD {} {definition}", ident(name))).await?;
                 if name == MERGED_ON {
                     self.run(&format!("CREATE INDEX ON {target} ({MERGED_ON})")).await?;
                 }
-                columns.push(name.to_owned());
+                columns.push((name.to_owned(), definition.to_owned()));
             }
         }
         Ok(Some(columns))
@@ -164,10 +183,11 @@ impl Session {
 /// The columns in which a difference is a change. The flag is always one, so that a row can revive.
 fn compared_columns<'a>(
     given: &'a [String],
-    known: &[String],
+    known: &[Typed],
     key: &[String],
     cleared: &[String],
 ) -> std::result::Result<Vec<&'a str>, String> {
+    let known: Vec<_> = known.iter().map(|(name, _)| name.clone()).collect();
     let is_service = |name: &str| SERVICE_COLUMNS.iter().any(|(service, _)| *service == name);
     if let Some(name) = given.iter().chain(cleared).find(|name| !known.contains(name)) {
         return Err(format!("it has no column {name:?}; its columns are {}", known.join(", ")));

@@ -59,8 +59,7 @@ pub struct Session {
     marts: Marts,
     window: Vec<(String, Value)>,
     open_cursors: usize,
-    /// Numbers cursors and stages.
-    serial: u64,
+    cursors_made: u64,
     /// The error that aborted the transaction, unless a statement has succeeded since.
     aborted_by: Option<Fault>,
     type_names: HashMap<Oid, String>,
@@ -77,7 +76,7 @@ impl Session {
             marts,
             window: Vec::new(),
             open_cursors: 0,
-            serial: 0,
+            cursors_made: 0,
             aborted_by: None,
             type_names: HashMap::new(),
             trace: None,
@@ -143,7 +142,8 @@ impl Session {
                 "it opened more than {limit} cursors at once; see `max_cursors`"
             )));
         }
-        let name = self.new_name("cursor");
+        self.cursors_made += 1;
+        let name = format!("pritok_cursor_{}", self.cursors_made);
         let statement = format!("DECLARE {name} NO SCROLL CURSOR FOR {query}");
         let outcome = within(self.limits, async {
             self.run(&statement).await?;
@@ -179,11 +179,6 @@ impl Session {
             Ok(())
         })
         .await
-    }
-
-    fn new_name(&mut self, kind: &str) -> String {
-        self.serial += 1;
-        format!("pritok_{kind}_{}", self.serial)
     }
 
     fn single(&self, sql: &str, parameters: &Parameters) -> Result<String> {

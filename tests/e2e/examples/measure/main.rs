@@ -1,5 +1,6 @@
 //! The measurements in `docs/performance.md`. `scripts/measure` builds and runs this.
 
+mod handlers;
 mod metadata;
 mod package;
 
@@ -11,6 +12,12 @@ async fn main() {
     let wants = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
     if wants("metadata") {
         metadata::measure().await;
+    }
+    if wants("latency") {
+        handlers::latency().await;
+    }
+    if wants("increment") {
+        handlers::increment().await;
     }
     if wants("package") {
         package::measure().await;

@@ -1,9 +1,10 @@
 //! The tables of a trading base, as replication would make them, with the columns that the examples read.
 
-use super::Site;
+use super::Depot;
 
 pub const REGISTER: &str = "AccumulationRegister_ZakazyKlientov";
 pub const PRODUCTS: &str = "Catalog_Nomenklatura";
+const ORDERS: &str = "Document_ZakazKlienta";
 pub const STAMP: &str = "(SELECT issued FROM pritok_clock)";
 
 const SERVICE: &str = "is_deleted_or_empty boolean DEFAULT false, exchange_message_no bigint DEFAULT 1,
@@ -13,7 +14,7 @@ pub fn guid(number: u32) -> String {
     format!("'00000000-0000-4000-8000-{number:012}'")
 }
 
-impl Site {
+impl Depot {
     pub async fn create_register(&self) {
         let table = format!(
             r#"CREATE TABLE "{REGISTER}" (
@@ -27,6 +28,20 @@ impl Site {
     pub async fn create_products(&self) {
         let columns = r#""Ref_Key" uuid PRIMARY KEY, "Code" text, "Artikul" text, "Description" text"#;
         self.db.execute(&format!(r#"CREATE TABLE "{PRODUCTS}" ({columns}, {SERVICE})"#)).await;
+    }
+
+    pub async fn create_orders(&self) {
+        let columns = r#""Ref_Key" uuid PRIMARY KEY, "Number" text, "Date" timestamp"#;
+        self.db.execute(&format!(r#"CREATE TABLE "{ORDERS}" ({columns}, {SERVICE})"#)).await;
+    }
+
+    pub async fn order(&self, order: u32, number: &str, day: &str) {
+        let order = guid(order);
+        let replace = format!(
+            r#"DELETE FROM "{ORDERS}" WHERE "Ref_Key" = {order};
+               INSERT INTO "{ORDERS}" VALUES ({order}, '{number}', '{day}', false, 1, {STAMP})"#
+        );
+        self.write(ORDERS, &replace).await;
     }
 
     /// `article` is SQL.

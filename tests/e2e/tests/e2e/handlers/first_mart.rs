@@ -1,60 +1,61 @@
-use super::Site;
+use super::Depot;
 use super::books::{REGISTER, guid};
 
 const MART: &str = r#"SELECT "Artikul", "Zakazano" FROM "ZakazyKlientov" ORDER BY "Recorder""#;
 
 #[tokio::test]
 async fn a_plugin_dropped_into_a_running_daemon_builds_its_mart_and_follows_changes() {
-    let site = Site::new().await;
-    site.create_register().await;
-    site.create_products().await;
-    site.product(1, "'A-1'").await;
-    site.product(2, "NULL").await;
-    site.post(1, "2026-01-10", 1, 5).await;
-    site.post(2, "2026-03-10", 2, -3).await;
-    let daemon = site.start();
+    let depot = Depot::new().await;
+    depot.create_register().await;
+    depot.create_products().await;
+    depot.product(1, "'A-1'").await;
+    depot.product(2, "NULL").await;
+    depot.post(1, "2026-01-10", 1, 5).await;
+    depot.post(2, "2026-03-10", 2, -3).await;
+    let daemon = depot.start();
 
-    site.add("zakazy_klientov");
-    site.db.wait_for(MART, "A-1|5\ncode-2|-3").await;
-    site.unpost(1).await;
-    site.db.wait_for(MART, "A-1|0\ncode-2|-3").await;
+    depot.add("zakazy_klientov");
+    depot.db.wait_for(MART, "A-1|5\ncode-2|-3").await;
+    depot.unpost(1).await;
+    depot.db.wait_for(MART, "A-1|0\ncode-2|-3").await;
     let indexes =
         format!("SELECT count(*) FROM pg_index WHERE indrelid = '\"{REGISTER}\"'::regclass AND indisvalid");
-    site.db.wait_for(&indexes, "3").await;
+    depot.db.wait_for(&indexes, "3").await;
     daemon.stop().await;
 }
 
 #[tokio::test]
 async fn the_mart_is_right_when_a_product_and_even_its_table_arrive_after_the_order() {
-    let site = Site::new().await;
-    site.add("zakazy_klientov");
-    site.create_register().await;
-    site.post(1, "2026-01-10", 1, 5).await;
-    let _daemon = site.start();
-    site.wait_for_state("ZakazyKlientov", "waiting_for, last_error", "{Catalog_Nomenklatura}|NULL").await;
+    let depot = Depot::new().await;
+    depot.add("zakazy_klientov");
+    depot.create_register().await;
+    depot.post(1, "2026-01-10", 1, 5).await;
+    let _daemon = depot.start();
+    depot.wait_for_state("ZakazyKlientov", "waiting_for, last_error", "{Catalog_Nomenklatura}|NULL").await;
 
-    site.create_products().await;
-    site.db.wait_for(MART, "NULL|5").await;
-    site.wait_for_state("ZakazyKlientov", "waiting_for, full_rebuild_is_required", "{}|f").await;
-    site.product(1, "'A-1'").await;
-    site.db.wait_for(MART, "A-1|5").await;
+    depot.create_products().await;
+    depot.db.wait_for(MART, "NULL|5").await;
+    depot.wait_for_state("ZakazyKlientov", "waiting_for, full_rebuild_is_required", "{}|f").await;
+    depot.product(1, "'A-1'").await;
+    depot.db.wait_for(MART, "A-1|5").await;
 }
 
 #[tokio::test]
 async fn a_rebuild_mends_the_mart_and_touches_no_row_that_was_right() {
-    let site = Site::new().await;
-    site.add("zakazy_klientov");
-    site.create_register().await;
-    site.create_products().await;
-    site.post(1, "2026-01-10", 1, 5).await;
-    site.post(2, "2026-02-10", 1, 7).await;
+    let depot = Depot::new().await;
+    depot.add("zakazy_klientov");
+    depot.create_register().await;
+    depot.create_products().await;
+    depot.post(1, "2026-01-10", 1, 5).await;
+    depot.post(2, "2026-02-10", 1, 7).await;
     let placeholder = format!(r#"INSERT INTO "{REGISTER}" VALUES ({}, 'Order', 0)"#, guid(3));
-    site.db
+    depot
+        .db
         .execute(&format!(r#"{placeholder}; UPDATE "{REGISTER}" SET is_deleted_or_empty = "Period" IS NULL"#))
         .await;
-    site.once().await;
+    depot.once().await;
     let stamps = r#"SELECT merged_on FROM "ZakazyKlientov" ORDER BY "Recorder""#;
-    let before = site.db.rows(stamps).await;
+    let before = depot.db.rows(stamps).await;
 
     let damage = format!(
         r#"UPDATE "ZakazyKlientov" SET "Zakazano" = 99 WHERE "Zakazano" = 7;
@@ -62,10 +63,10 @@ async fn a_rebuild_mends_the_mart_and_touches_no_row_that_was_right() {
            UPDATE handlers_1c SET full_rebuild_is_required = true"#,
         guid(9)
     );
-    site.db.execute(&damage).await;
-    site.once().await;
-    assert_eq!(site.db.text(MART).await, "NULL|5\nNULL|7\nNULL|0");
+    depot.db.execute(&damage).await;
+    depot.once().await;
+    assert_eq!(depot.db.text(MART).await, "NULL|5\nNULL|7\nNULL|0");
     let moved: Vec<_> =
-        site.db.rows(stamps).await.iter().zip(&before).map(|(now, then)| now != then).collect();
+        depot.db.rows(stamps).await.iter().zip(&before).map(|(now, then)| now != then).collect();
     assert_eq!(moved, [false, true, false]);
 }

@@ -1,38 +1,97 @@
 //! Handlers and plugins, through the real program and compiled plugins.
 
 mod books;
+mod commands;
+mod convergence;
+mod examples;
 mod first_mart;
+mod loading;
+mod logins;
+mod merging;
+mod probe;
+mod rebuilding;
+mod receiver;
+mod running;
+mod sandbox;
+mod sql;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use pritok_e2e::{Pritok, Running, TestDatabase, built_plugin};
+use pritok_e2e::{
+    Finished, Pritok, Running, Site, TestDatabase, built_plugin, eventually, project_root, skip,
+};
 
 /// A warehouse whose tables the test writes itself, and a program that runs only handlers.
-pub struct Site {
+pub struct Depot {
     pub db: TestDatabase,
     pub pritok: Pritok,
 }
 
-impl Site {
-    pub async fn new() -> Self {
+/// Shared, so that each plugin is compiled once for all the tests.
+fn with_cache(pritok: &Pritok) -> Pritok {
+    pritok.with("PRITOK_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins").display())
+}
+
+fn cached(site: Site) -> Site {
+    Site { pritok: with_cache(&site.pritok), ..site }
+}
+
+/// Whether a plugin in Python or JavaScript was built; if not, the test is reported as skipped.
+fn has_plugin(name: &str) -> bool {
+    let built = built_plugin("probe").with_file_name(format!("{name}.wasm")).is_file();
+    if !built {
+        skip(&format!("there is no toolchain here that builds {name}"));
+    }
+    built
+}
+
+/// The fenced blocks in one language on a page of the manual.
+fn code_blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(project_root().join("docs").join(page)).unwrap();
+    let blocks = text.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
+}
+
+async fn wait_for_error(db: &TestDatabase, name: &str, part: &str) {
+    let error =
+        format!("SELECT last_error FROM handlers_1c WHERE name = '{name}' AND last_error IS NOT NULL");
+    eventually(async || match db.rows(&error).await.first() {
+        Some(found) if found.contains(part) => Ok(()),
+        found => Err(format!("{part:?} in the error of {name}, which is {found:?}")),
+    })
+    .await;
+}
+
+impl Depot {
+    pub async fn unmigrated() -> Self {
         let db = TestDatabase::create().await;
-        // Shared, so that each plugin is compiled once for all the tests.
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins");
-        let site = Self { pritok: Pritok::new(&db).with("PRITOK_CACHE_DIR", cache.display()), db };
-        site.once().await;
-        site
+        Self { pritok: with_cache(&Pritok::new(&db)), db }
+    }
+
+    pub async fn new() -> Self {
+        let depot = Self::unmigrated().await;
+        depot.once().await;
+        depot
     }
 
     pub fn add(&self, plugin: &str) {
         self.pritok.drop_plugin(&built_plugin(plugin));
     }
 
+    pub fn plugin_path(&self, name: &str) -> PathBuf {
+        self.pritok.config_dir().join(format!("plugins/{name}.wasm"))
+    }
+
     pub fn start(&self) -> Running {
         self.pritok.start(&["--only", "handlers"])
     }
 
-    pub async fn once(&self) {
-        self.pritok.ok(&["--once", "--only", "handlers"]).await;
+    pub async fn once(&self) -> Finished {
+        self.pritok.ok(&["--once", "--only", "handlers"]).await
+    }
+
+    pub async fn once_failing(&self) -> Finished {
+        self.pritok.run(&["--once", "--only", "handlers"]).await.exited(1)
     }
 
     /// Commits `sql` with a signal, as replication does. Its rows are stamped by [`books::STAMP`].

@@ -1,0 +1,123 @@
+//! `pritok handler`.
+
+use clap::Subcommand;
+use tokio_util::sync::CancellationToken;
+
+use super::output;
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::handlers::state::{self, Order, Status};
+use crate::handlers::{failure, run_once};
+use crate::model::names::nearest;
+use crate::plugins::Folder;
+use crate::warehouse::Warehouse;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show each handler's state
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Bring a handler up to date now; one that a daemon runs is woken instead
+    Run { name: String },
+    /// Order a rebuild
+    Rebuild { name: String },
+    /// Let a handler run again, from where it stopped
+    Enable { name: String },
+    /// Stop calling a handler
+    Disable { name: String },
+}
+
+pub async fn run(command: Command, settings: &Settings, stop: &CancellationToken) -> Result<()> {
+    let known = statuses(settings).await?;
+    let find = |name: &str| known.iter().find(|(status, _)| status.name == name);
+    let (name, order, done) = match &command {
+        Command::List { json } => {
+            report(&known.iter().map(|(status, _)| status).collect::<Vec<_>>(), *json);
+            return Ok(());
+        }
+        Command::Run { name } => match find(name) {
+            Some((status, _)) if !status.enabled => {
+                return Err(failure(format!("{name} is disabled: run `pritok handler enable` first")));
+            }
+            Some((status, _)) if status.has_runner => {
+                (name, Order::Run, "was woken in the process that runs it")
+            }
+            _ => return run_here(name, settings, stop).await,
+        },
+        Command::Rebuild { name } => (name, Order::Rebuild, "will be rebuilt"),
+        Command::Enable { name } => (name, Order::Enable, "is enabled"),
+        Command::Disable { name } => (name, Order::Disable, "is disabled"),
+    };
+    let names = known.iter().map(|(status, _)| status.name.as_str());
+    let (_, warehouse) =
+        find(name).ok_or_else(|| unknown(name, names, "`pritok handler list` shows those that have run"))?;
+    state::order(&warehouse.db, name, order).await?;
+    output::print(&format!("{name} {done}"));
+    Ok(())
+}
+
+/// The handlers of the default warehouse, and of those that instances name.
+async fn statuses(settings: &Settings) -> Result<Vec<(Status, Warehouse)>> {
+    let named = settings.handlers.instances.iter().filter_map(|instance| instance.schema.as_deref());
+    let (mut schemas, mut statuses) = (Vec::new(), Vec::new());
+    for schema in [None].into_iter().chain(named.map(Some)) {
+        if schema.is_some_and(|schema| schemas.iter().any(|seen| seen == schema)) {
+            continue;
+        }
+        let warehouse = Warehouse::open(&settings.database_in(schema)).await?;
+        schemas.push(warehouse.db.schema().to_owned());
+        statuses
+            .extend(state::list(&warehouse.db).await?.into_iter().map(|status| (status, warehouse.clone())));
+    }
+    Ok(statuses)
+}
+
+async fn run_here(name: &str, settings: &Settings, stop: &CancellationToken) -> Result<()> {
+    let mut folder = Folder::new(&settings.handlers)?;
+    folder.scan().await;
+    let handlers = folder.handlers();
+    let names = handlers.iter().map(|handler| handler.name.as_str());
+    let handler = handlers.iter().find(|handler| handler.name == name);
+    let handler = handler.ok_or_else(|| {
+        unknown(name, names, "`pritok plugin list` shows the folder, and what failed to load")
+    })?;
+    let warehouse = Warehouse::open(&settings.database_in(handler.instance.schema.as_deref())).await?;
+    run_once(&[(handler.clone(), warehouse.clone())], stop).await?;
+    for status in state::list(&warehouse.db).await?.iter().filter(|status| status.name == name) {
+        output::print(&format!("{name}: {}", status.status));
+    }
+    Ok(())
+}
+
+fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>, otherwise: &str) -> Error {
+    let hint =
+        nearest(name, known).map_or_else(|| otherwise.to_owned(), |near| format!("did you mean {near}?"));
+    Error::settings(format!("there is no handler named {name}; {hint}"))
+}
+
+fn report(statuses: &[&Status], json: bool) {
+    if json {
+        return output::json(&statuses);
+    }
+    let row = |status: &&Status| {
+        vec![
+            status.name.clone(),
+            status.schema.clone(),
+            if status.has_runner { "yes" } else { "no" }.to_owned(),
+            status.status.clone(),
+            status.last_run_at.map(|at| at.format("%F %T UTC").to_string()).unwrap_or_default(),
+            status
+                .last_error
+                .as_deref()
+                .and_then(|error| error.lines().next())
+                .unwrap_or_default()
+                .to_owned(),
+        ]
+    };
+    output::table(
+        &["NAME", "SCHEMA", "RUNNING", "STATUS", "LAST RUN", "LAST ERROR"],
+        statuses.iter().map(row),
+    );
+}

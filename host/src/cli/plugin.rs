@@ -1,0 +1,189 @@
+//! `pritok plugin`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use serde_json::{Value as Json, json};
+
+use super::{output, plugin_test};
+use crate::config::Settings;
+use crate::config::handlers::{HandlersSettings, Instance, file_name};
+use crate::error::{Error, Result};
+use crate::handlers::failure;
+use crate::plugins::scaffold::{self, Language};
+use crate::plugins::{Code, Folder, Listed, Loader, install};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a new project that builds a plugin
+    New {
+        /// The new folder, whose name is the plugin's
+        name: PathBuf,
+        #[arg(long, value_enum, default_value = "rust")]
+        lang: Language,
+    },
+    /// Show what a plugin is and what it asks for
+    Inspect {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run a plugin against the warehouse, show its SQL, and roll back
+    Test {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[command(flatten)]
+        options: plugin_test::Options,
+    },
+    /// Check a plugin and put it into the plugins folder
+    Install {
+        /// A file or a URL
+        source: String,
+        /// The hash that the file must have; a URL needs it
+        #[arg(long, value_name = "HEX")]
+        sha256: Option<String>,
+        /// Its name in the folder [default: its own]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// List the plugins folder; exits with 1 if a file does not load
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+/// A plugin, and the settings to run it with.
+#[derive(Args)]
+pub struct Chosen {
+    /// A file, or the name of one in the plugins folder
+    plugin: String,
+    /// Take the settings of the [[handler]] with this name [default: the file's only one]
+    #[arg(long, value_name = "NAME")]
+    handler: Option<String>,
+    /// Give the plugin a setting; the value is JSON or plain text
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Chosen {
+    pub async fn load(&self, settings: &HandlersSettings) -> Result<(Code, Instance)> {
+        let given = Path::new(&self.plugin);
+        let installed = file_name(&self.plugin).ok().map(|name| settings.plugins_dir.join(name));
+        let path =
+            installed.filter(|path| !given.is_file() && path.is_file()).unwrap_or_else(|| given.to_owned());
+        let mut instance = match &self.handler {
+            None => {
+                let instances =
+                    settings.instances_of(&path.file_name().unwrap_or_default().to_string_lossy());
+                let [only] = <[Instance; 1]>::try_from(instances).map_err(|_| {
+                    Error::settings(
+                        "pritok.toml has several instances of this plugin: choose one with --handler",
+                    )
+                })?;
+                only
+            }
+            Some(name) => {
+                let named = settings.instances.iter().find(|instance| instance.name.as_ref() == Some(name));
+                named.cloned().ok_or_else(|| {
+                    Error::settings(format!("no [[handler]] in pritok.toml has name = {name:?}"))
+                })?
+            }
+        };
+        for setting in &self.set {
+            let (key, value) =
+                setting.split_once('=').ok_or_else(|| Error::settings("write --set KEY=VALUE"))?;
+            instance
+                .settings
+                .insert(key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+        }
+        let code = Loader::new(settings.cache_dir.as_deref())?.load(&path).await;
+        Ok((code.map_err(|error| error.during(format!("cannot load {}", path.display())))?, instance))
+    }
+}
+
+/// Only `test` needs `all_settings`, and so a database.
+pub async fn run(
+    command: Command,
+    settings: &HandlersSettings,
+    all_settings: Result<Settings>,
+) -> Result<()> {
+    match command {
+        Command::New { name, lang } => {
+            scaffold::create(&name, lang)?;
+            output::print(&format!("Created {0}. Build it with {0}/build.sh", name.display()));
+            Ok(())
+        }
+        Command::Inspect { chosen, json } => inspect(&chosen, settings, json).await,
+        Command::Test { chosen, options } => plugin_test::run(&chosen, options, &all_settings?).await,
+        Command::Install { source, sha256, name } => {
+            let (path, sha256) = install(settings, &source, sha256.as_deref(), name.as_deref()).await?;
+            output::print(&format!("Installed {} with SHA-256 {sha256}", path.display()));
+            Ok(())
+        }
+        Command::List { json } => list(settings, json).await,
+    }
+}
+
+async fn inspect(chosen: &Chosen, settings: &HandlersSettings, json: bool) -> Result<()> {
+    let (code, instance) = chosen.load(settings).await?;
+    let mut facts = vec![("interface", json!(code.interface)), ("sha256", json!(code.sha256))];
+    // A plugin that needs settings still has a hash to show.
+    let described = code.describe(&instance).await;
+    if let Ok(about) = &described {
+        let indexes =
+            about.indexes.iter().map(|index| format!("{} ({})", index.table, index.columns.join(", ")));
+        let described = [
+            ("name", json!(about.name)),
+            ("version", json!(about.version)),
+            ("summary", json!(about.summary)),
+            ("on", json!(about.on)),
+            ("writes", json!(about.writes)),
+            ("indexes", indexes.collect()),
+            ("on_full_load", json!(about.on_full_load)),
+            ("min_interval", json!(about.min_interval.as_secs_f64())),
+            ("rebuild", json!(about.rebuild)),
+            ("hosts", json!(about.hosts)),
+        ];
+        facts.splice(..0, described);
+    }
+    if json {
+        output::json(&facts.into_iter().collect::<Json>());
+    } else {
+        output::table(
+            &["FACT", "VALUE"],
+            facts.iter().map(|(name, value)| vec![(*name).to_owned(), plain(value)]),
+        );
+    }
+    described.map(drop)
+}
+
+fn plain(value: &Json) -> String {
+    match value {
+        Json::Null => String::new(),
+        Json::String(text) => text.clone(),
+        Json::Array(items) if items.is_empty() => "(none)".to_owned(),
+        Json::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+async fn list(settings: &HandlersSettings, json: bool) -> Result<()> {
+    let mut folder = Folder::new(settings)?;
+    folder.scan().await;
+    let entry = |Listed { file, sha256, handler, problem }| {
+        let (name, version) =
+            handler.map(|handler| (handler.name.clone(), handler.description.version.clone())).unzip();
+        json!({ "file": file, "handler": name, "version": version, "sha256": sha256, "problem": problem })
+    };
+    let entries: Vec<_> = folder.list().into_iter().map(entry).collect();
+    if json {
+        output::json(&entries);
+    } else {
+        let row =
+            |entry: &Json| ["file", "handler", "version", "problem"].map(|key| plain(&entry[key])).into();
+        output::table(&["FILE", "HANDLER", "VERSION", "PROBLEM"], entries.iter().map(row));
+    }
+    folder.problems().into_iter().next().map_or(Ok(()), |first| Err(failure(first)))
+}

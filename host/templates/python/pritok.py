@@ -1,0 +1,1 @@
+../../../plugin-sdk/python/pritok.py

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# The tools that build and check plugins in Python and JavaScript. They live under target/, and only
+# `scripts/setup python js` installs them.
+
+PYTHON_TOOLS=$TARGET_DIR/toolchains/python
+JS_TOOLS=$TARGET_DIR/toolchains/js
+PATH="$PATH:$PYTHON_TOOLS/bin:$JS_TOOLS/node_modules/.bin"
+
+has_python_tools() { cat plugin-sdk/python/requirements*.txt | cmp -s - "$PYTHON_TOOLS/installed"; }
+has_js_tools() { cmp -s plugin-sdk/js/package-lock.json "$JS_TOOLS/installed"; }
+
+set_up_python() {
+    has_python_tools && return
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    echo "setup: installing componentize-py, ruff and mypy into $PYTHON_TOOLS" >&2
+    python3 -m venv --clear "$PYTHON_TOOLS"
+    "$PYTHON_TOOLS/bin/pip" install -q -r plugin-sdk/python/requirements.txt -r plugin-sdk/python/requirements-lint.txt
+    cat plugin-sdk/python/requirements*.txt >"$PYTHON_TOOLS/installed"
+}
+
+set_up_js() {
+    has_js_tools && return
+    command -v npm >/dev/null || install_packages nodejs npm
+    if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+        echo "setup: JavaScript plugins need Node.js 20 or later, and are left out" >&2
+        return
+    fi
+    echo "setup: installing jco, oxlint and TypeScript into $JS_TOOLS" >&2
+    mkdir -p "$JS_TOOLS"
+    cp plugin-sdk/js/package.json plugin-sdk/js/package-lock.json "$JS_TOOLS"
+    npm ci --prefix "$JS_TOOLS" --no-audit --no-fund --loglevel=error
+    cp plugin-sdk/js/package-lock.json "$JS_TOOLS/installed"
+}

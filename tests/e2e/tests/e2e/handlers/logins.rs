@@ -1,0 +1,94 @@
+//! Handlers with a database login of their own.
+
+use super::probe::probe;
+use super::{Depot, code_blocks};
+
+const COPY: &str = r#"on = ['Catalog_Nomenklatura']
+    writes = ['copy']
+    setup = [{ sql = 'CREATE TABLE IF NOT EXISTS copy (id uuid, who text)' }]
+    handle = [{ merge = { table = 'copy', key = ['id'], query = 'SELECT "Ref_Key" AS id, current_user::text AS who FROM "Catalog_Nomenklatura"' } }]"#;
+
+/// A warehouse that an ordinary role owns, with the grants of `docs/plugin-trust.md`. Gives the handler's keys.
+async fn with_narrow_role() -> (Depot, String, String) {
+    let mut depot = Depot::unmigrated().await;
+    let (server, database) = depot.db.url.rsplit_once('/').unwrap();
+    let address = format!("{}/{database}", server.rsplit_once('@').unwrap().1);
+    let (daemon, role) = (format!("daemon_{database}"), format!("role_{database}"));
+    let owner =
+        format!("CREATE ROLE {daemon} LOGIN PASSWORD 'x'; GRANT CREATE ON DATABASE {database} TO {daemon}");
+    depot.db.execute(&format!("{owner}; ALTER SCHEMA public OWNER TO {daemon}")).await;
+    depot.pritok = depot.pritok.with("CDC1C_DB_URL", format!("postgresql://{daemon}:x@{address}"));
+    depot.once().await;
+    depot.create_products().await;
+    depot.create_register().await;
+    depot.db.execute(&format!(r#"ALTER TABLE "Catalog_Nomenklatura" OWNER TO {daemon}"#)).await;
+    let grants = code_blocks("plugin-trust.md", "sql").remove(0);
+    depot
+        .db
+        .execute(
+            &grants
+                .replace("sales_handler", &role)
+                .replace("erp", "public")
+                .replace("TO pritok", &format!("TO {daemon}")),
+        )
+        .await;
+    depot.add("probe");
+    let keys = format!("target_schema = 'sales'\ndb_url = 'postgresql://{role}:change-me@{address}'");
+    (depot, keys, role)
+}
+
+#[tokio::test]
+async fn a_narrow_role_merges_signals_and_commits_its_state_with_the_documented_grants() {
+    let (depot, keys, role) = with_narrow_role().await;
+    let follows = "on = ['sales.copy']\nhandle = [{ show = 'SELECT count(*) AS copied FROM sales.copy WHERE merged_on > :since' }]";
+    depot.pritok.write_config(&(probe("A", &keys, COPY) + &probe("Follower", "", follows)));
+    let daemon = depot.start();
+    depot.db.wait_for("SELECT count(last_run_at) FROM handlers_1c", "2").await;
+    depot.product(1, "NULL").await;
+    depot.db.wait_for("SELECT who FROM sales.copy", &role).await;
+    daemon.wait_for_log(r#"{"copied":1}"#).await;
+    depot.wait_for_state("A", "update_is_required, last_error", "f|NULL").await;
+}
+
+#[tokio::test]
+async fn a_narrow_role_reaches_neither_service_tables_nor_another_handlers_state() {
+    let (depot, keys, _) = with_narrow_role().await;
+    let cases = [
+        ("Reads", "TABLE handlers_1c", "permission denied for table handlers_1c"),
+        (
+            "Writes",
+            r#"RESET ROLE; DELETE FROM "Catalog_Nomenklatura""#,
+            "permission denied for table Catalog",
+        ),
+        ("Signals", "SELECT pritok_signal(ARRAY[$$x$$], false, true)", "permission denied"),
+        (
+            "Commits",
+            "SELECT pritok_commit_run($$Reads$$, gen_random_uuid(), NULL, false, now(), false, NULL, 0, NULL, NULL, NULL)",
+            "no longer holds the handler Reads",
+        ),
+    ];
+    let handler = |(name, sql, _): &(&str, &str, &str)| {
+        probe(name, &keys, &format!("on = ['Catalog_Nomenklatura']\nhandle = [{{ sql = '{sql}' }}]"))
+    };
+    depot.pritok.write_config(&cases.iter().map(handler).collect::<String>());
+    depot.once_failing().await;
+    for (name, _, complaint) in cases {
+        depot.wait_for_error(name, complaint).await;
+    }
+}
+
+#[tokio::test]
+async fn a_login_that_the_daemon_could_not_stop_or_see_is_refused() {
+    let (depot, keys, role) = with_narrow_role().await;
+    let database = role.trim_start_matches("role_");
+    depot.db.execute(&format!("REVOKE {role} FROM daemon_{database}")).await;
+    let elsewhere = keys.replace(&format!("/{database}'"), "/postgres'");
+    let config = probe("A", &keys, COPY)
+        + &probe("B", &elsewhere, COPY)
+        + &probe("C", &keys.replace("change-me", "hunter2"), COPY);
+    depot.pritok.write_config(&config);
+    assert!(!depot.once_failing().await.log.contains("hunter2"));
+    depot.wait_for_error("A", &format!("GRANT {role} TO daemon_")).await;
+    depot.wait_for_error("B", "leads to another database").await;
+    depot.wait_for_error("C", "Check the handler's `db_url`").await;
+}
