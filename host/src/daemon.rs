@@ -83,7 +83,8 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
     let (mut jobs, mut loaded_schemas) = (Vec::new(), HashSet::new());
     for (exchange, base) in settings.exchanges.iter().zip(&bases) {
         let schema = &exchange.database.schema;
-        let schedules: Vec<_> = settings.schedules.iter().filter(|schedule| schedule.schema == *schema).collect();
+        let schedules: Vec<_> =
+            settings.schedules.iter().filter(|schedule| schedule.schema == *schema).collect();
         let is_for_schedules = exchange.plan.is_none() && exchange.node.is_none() && !schedules.is_empty();
         if options.includes(Part::Replication) && !is_for_schedules {
             jobs.push(daemon.replicate(exchange, base).boxed_local());
@@ -124,12 +125,20 @@ impl Daemon<'_> {
         first.map_or(Ok(()), Err)
     }
 
-    async fn load(&self, settings: &ExchangeSettings, base: &Base, schedules: Vec<&ScheduleSettings>, workers: usize) -> Result<()> {
+    async fn load(
+        &self,
+        settings: &ExchangeSettings,
+        base: &Base,
+        schedules: Vec<&ScheduleSettings>,
+        workers: usize,
+    ) -> Result<()> {
         let Some(warehouse) = self.warehouses.open(&settings.database, Mode::Loop, &self.stop).await? else {
             return Ok(());
         };
         let loader = Loader { settings, base, warehouse: &warehouse, stop: &self.stop };
-        let timetables = schedules.iter().map(|one| schedule::follow(loader, one).instrument(tracing::error_span!("schedule", name = %one.name)));
+        let timetables = schedules.iter().map(|one| {
+            schedule::follow(loader, one).instrument(tracing::error_span!("schedule", name = %one.name))
+        });
         tokio::join!(queue::work(loader, workers), join_all(timetables));
         Ok(())
     }

@@ -30,7 +30,8 @@ impl Progress {
                 Some(_) => "{prefix} {wide_bar} {human_pos}/{human_len} entries, {msg}, {eta} left",
                 None => "{prefix} {spinner} {human_pos} entries, {msg}",
             };
-            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style =
+                ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = ProgressBar::new(total.unwrap_or(0)).with_style(style).with_prefix(label.to_owned());
             let bar = BARS.add(bar.with_position(entries).with_message("0/s"));
             bar.reset_eta();
@@ -41,7 +42,8 @@ impl Progress {
     }
 
     pub fn reach(&mut self, entries: u64) {
-        let rate = entries.saturating_sub(self.first.1) as f64 / self.first.0.elapsed().as_secs_f64().max(0.001);
+        let rate =
+            entries.saturating_sub(self.first.1) as f64 / self.first.0.elapsed().as_secs_f64().max(0.001);
         // 1C goes on working, so the count it gave at the start can fall behind.
         let total = self.total.map(|total| total.max(entries));
         if let Some(bar) = &self.bar {
@@ -66,7 +68,10 @@ impl Drop for Progress {
 
 fn line(entries: u64, total: Option<u64>, rate: f64) -> String {
     match total.filter(|_| rate > 0.0) {
-        Some(total) => format!("read {entries} of {total} entries, {rate:.0}/s, about {:.0} s left", (total - entries) as f64 / rate),
+        Some(total) => format!(
+            "read {entries} of {total} entries, {rate:.0}/s, about {:.0} s left",
+            (total - entries) as f64 / rate
+        ),
         None => format!("read {entries} entries, {rate:.0}/s"),
     }
 }

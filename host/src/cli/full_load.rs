@@ -50,7 +50,9 @@ pub struct Dates {
 
 impl Dates {
     pub fn period(self) -> Result<Period> {
-        Bounds { field: self.date_field, from: self.from, to: self.to }.at(Local::now().naive_local()).map_err(Error::settings)
+        Bounds { field: self.date_field, from: self.from, to: self.to }
+            .at(Local::now().naive_local())
+            .map_err(Error::settings)
     }
 }
 
@@ -58,7 +60,8 @@ pub async fn run(arguments: Arguments, settings: &Settings, stop: &CancellationT
     let Arguments { object, batch_size, mark_missing, allow_mass_marking, json, .. } = arguments;
     let period = arguments.dates.period()?;
     let mut schedule = arguments.schedule.map(|name| find_schedule(settings, &name)).transpose()?;
-    let exchange = settings.exchange_into(schedule.as_ref().map_or(&settings.database.schema, |schedule| &schedule.schema))?;
+    let exchange = settings
+        .exchange_into(schedule.as_ref().map_or(&settings.database.schema, |schedule| &schedule.schema))?;
     let (base, warehouse) = (Base::new(exchange)?, Warehouse::open(&exchange.database).await?);
     let loader = Loader { settings: exchange, base: &base, warehouse: &warehouse, stop };
 
@@ -69,7 +72,14 @@ pub async fn run(arguments: Arguments, settings: &Settings, stop: &CancellationT
         }
         None => {
             let options = LoadOptions { batch_size, mark_missing, allow_mass_marking };
-            loader.load(Job { object: &object.unwrap_or_default(), period: &period, options, occasion: Occasion::Command }).await?
+            loader
+                .load(Job {
+                    object: &object.unwrap_or_default(),
+                    period: &period,
+                    options,
+                    occasion: Occasion::Command,
+                })
+                .await?
         }
     };
     match loaded {
@@ -94,6 +104,13 @@ fn summary(loaded: &Loaded) -> String {
         (loaded.unproven, "left unmarked for want of proof"),
         (loaded.quarantined, "quarantined"),
     ];
-    let rare: String = rare.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
-    format!("{}: {} entries read, {} rows modified{rare}", loaded.object, loaded.entries, loaded.rows_modified)
+    let rare: String = rare
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!(", {count} {what}"))
+        .collect();
+    format!(
+        "{}: {} entries read, {} rows modified{rare}",
+        loaded.object, loaded.entries, loaded.rows_modified
+    )
 }

@@ -33,7 +33,11 @@ fn row(Listed { object, table, load, fault, .. }: &Listed) -> Vec<String> {
         _ if load.is_under_way => "begun".to_owned(),
         _ if load.is_required => "queued".to_owned(),
         (_, Some(at)) => {
-            format!("{}, {} rows modified", at.with_timezone(&Local).format("%Y-%m-%d %H:%M"), load.rows_modified.unwrap_or(0))
+            format!(
+                "{}, {} rows modified",
+                at.with_timezone(&Local).format("%Y-%m-%d %H:%M"),
+                load.rows_modified.unwrap_or(0)
+            )
         }
         (_, None) => "never".to_owned(),
     };

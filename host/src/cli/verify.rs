@@ -39,13 +39,22 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     let verifier = Verifier { base: &base, db: &db, nodes, patience: Duration::from_secs(arguments.wait) };
     let verification = verifier.verify(&names, &period, takes_all).await?;
     if verification.objects.is_empty() {
-        return Err(Error::settings("the warehouse has no object to compare: name one, as `pritok objects` lists them"));
+        return Err(Error::settings(
+            "the warehouse has no object to compare: name one, as `pritok objects` lists them",
+        ));
     }
 
-    if arguments.json { output::json(&verification) } else { report(&verification) }
+    if arguments.json {
+        output::json(&verification)
+    } else {
+        report(&verification)
+    }
     match verification.objects.iter().filter(|object| !object.findings.is_empty()).count() {
         0 => Ok(()),
-        differing => Err(Error::new(ErrorKind::Differences, format!("{differing} of {} objects have differences", verification.objects.len()))),
+        differing => Err(Error::new(
+            ErrorKind::Differences,
+            format!("{differing} of {} objects have differences", verification.objects.len()),
+        )),
     }
 }
 
@@ -56,12 +65,17 @@ fn report(verification: &Verification) {
         for findings in &object.findings {
             let standing = if findings.standing == Standing::Confirmed { "" } else { ", unconfirmed" };
             output::print(&format!("  {}: {} {}{standing}", findings.table, findings.rows, findings.kind));
-            findings.samples.iter().for_each(|sample| output::print(&format!("    {}", sample.replace(char::is_control, " "))));
+            findings
+                .samples
+                .iter()
+                .for_each(|sample| output::print(&format!("    {}", sample.replace(char::is_control, " "))));
         }
     }
     let mut findings = verification.objects.iter().flat_map(|object| &object.findings);
     if findings.any(|findings| findings.standing == Standing::Unconfirmed) {
-        let cause = verification.unconfirmed_because.unwrap_or("they kept changing, were too many to recheck, or 1C gave no proof");
+        let cause = verification
+            .unconfirmed_because
+            .unwrap_or("they kept changing, were too many to recheck, or 1C gave no proof");
         output::print(&format!("Unconfirmed rows may be changes on their way: {cause}."));
     }
 }

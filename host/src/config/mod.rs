@@ -55,7 +55,9 @@ impl Settings {
     pub fn exchange_into(&self, schema: &Option<String>) -> Result<&ExchangeSettings> {
         match self.exchanges.iter().find(|exchange| exchange.database.schema == *schema) {
             None if self.exchanges.is_empty() => Err(missing("odata_url")),
-            None => Err(Error::settings("no exchange fills this schema: choose another with db_schema or --db-schema")),
+            None => Err(Error::settings(
+                "no exchange fills this schema: choose another with db_schema or --db-schema",
+            )),
             Some(exchange) => Ok(exchange),
         }
     }
@@ -91,7 +93,9 @@ impl Settings {
             handlers,
         };
         for schedule in &settings.schedules {
-            settings.exchange_into(&schedule.schema).map_err(|error| error.during(format!("schedule {}", schedule.name)))?;
+            settings
+                .exchange_into(&schedule.schema)
+                .map_err(|error| error.during(format!("schedule {}", schedule.name)))?;
         }
         Ok(settings)
     }

@@ -9,8 +9,18 @@ use crate::error::{Error, Result};
 use crate::model::crontab::Crontab;
 use crate::model::period::Bounds;
 
-const KEYS: [&str; 10] =
-    ["name", "object", "cron", "date_field", "from", "to", "batch_size", "mark_missing", "allow_mass_marking", "db_schema"];
+const KEYS: [&str; 10] = [
+    "name",
+    "object",
+    "cron",
+    "date_field",
+    "from",
+    "to",
+    "batch_size",
+    "mark_missing",
+    "allow_mass_marking",
+    "db_schema",
+];
 
 #[derive(Debug, Clone, Copy)]
 pub struct LoadOptions {
@@ -42,12 +52,16 @@ pub struct ScheduleSettings {
     pub schema: Option<String>,
 }
 
-pub(super) fn read(tables: Vec<FileTable<'_>>, default_schema: Option<&String>) -> Result<Vec<ScheduleSettings>> {
+pub(super) fn read(
+    tables: Vec<FileTable<'_>>,
+    default_schema: Option<&String>,
+) -> Result<Vec<ScheduleSettings>> {
     let mut schedules: Vec<ScheduleSettings> = Vec::new();
     for table in tables {
         let place = table.place().to_owned();
         let section = table.into_section(KEYS)?;
-        let object = section.text("object").ok_or_else(|| Error::settings(format!("{place}: `object` is missing")))?;
+        let object =
+            section.text("object").ok_or_else(|| Error::settings(format!("{place}: `object` is missing")))?;
         let name = section.text("name").unwrap_or(object);
         let schedule = if schedules.iter().any(|other| other.name == name) {
             Err(Error::settings("two schedules have this name: give each its own `name`"))
@@ -59,7 +73,12 @@ pub(super) fn read(tables: Vec<FileTable<'_>>, default_schema: Option<&String>) 
     Ok(schedules)
 }
 
-fn one(section: &Section, name: &str, object: &str, default_schema: Option<&String>) -> Result<ScheduleSettings> {
+fn one(
+    section: &Section,
+    name: &str,
+    object: &str,
+    default_schema: Option<&String>,
+) -> Result<ScheduleSettings> {
     let bounds = Bounds {
         field: section.text("date_field").map(str::to_owned),
         from: section.parse("from", str::parse)?,
@@ -69,10 +88,14 @@ fn one(section: &Section, name: &str, object: &str, default_schema: Option<&Stri
     Ok(ScheduleSettings {
         name: name.to_owned(),
         object: object.to_owned(),
-        cron: section.parse("cron", str::parse)?.ok_or_else(|| Error::settings("`cron` is missing, such as \"0 3 * * *\""))?,
+        cron: section
+            .parse("cron", str::parse)?
+            .ok_or_else(|| Error::settings("`cron` is missing, such as \"0 3 * * *\""))?,
         bounds,
         options: LoadOptions {
-            batch_size: section.count("batch_size", LoadOptions::BATCH_SIZES)?.unwrap_or(LoadOptions::BATCH_SIZE),
+            batch_size: section
+                .count("batch_size", LoadOptions::BATCH_SIZES)?
+                .unwrap_or(LoadOptions::BATCH_SIZE),
             mark_missing: section.switch("mark_missing")?.unwrap_or(false),
             allow_mass_marking: section.switch("allow_mass_marking")?.unwrap_or(false),
         },

@@ -75,7 +75,16 @@ impl Section {
     }
 
     pub fn switch(&self, key: &str) -> Result<Option<bool>> {
-        let words = [("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false), ("1", true), ("0", false)];
+        let words = [
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+            ("on", true),
+            ("off", false),
+            ("1", true),
+            ("0", false),
+        ];
         self.choice(key, &words)
     }
 

@@ -24,7 +24,8 @@ impl FromStr for Crontab {
             fields => fields,
         };
         let fault = |what: &str| format!("{line:?} {what}; {FORM}");
-        let &[minute, hour, day, month, weekday] = fields.split_whitespace().collect::<Vec<_>>().as_slice() else {
+        let &[minute, hour, day, month, weekday] = fields.split_whitespace().collect::<Vec<_>>().as_slice()
+        else {
             return Err(fault("does not have five fields"));
         };
         // The cron crate counts Sunday as 1, so it is given names.
@@ -34,9 +35,17 @@ impl FromStr for Crontab {
             true => vec![(day, weekdays.as_str())],
             false => vec![(day, "*"), ("*", weekdays.as_str())],
         };
-        let schedules = days.iter().map(|(day, weekday)| format!("0 {minute} {hour} {day} {month} {weekday}").parse());
-        let crontab = Self(schedules.collect::<Result<_, _>>().map_err(|_| fault("has a field that is out of range or malformed"))?);
-        crontab.next_on_wall(DateTime::UNIX_EPOCH.naive_utc()).map(|_| crontab).ok_or_else(|| fault("names a day that never comes"))
+        let schedules =
+            days.iter().map(|(day, weekday)| format!("0 {minute} {hour} {day} {month} {weekday}").parse());
+        let crontab = Self(
+            schedules
+                .collect::<Result<_, _>>()
+                .map_err(|_| fault("has a field that is out of range or malformed"))?,
+        );
+        crontab
+            .next_on_wall(DateTime::UNIX_EPOCH.naive_utc())
+            .map(|_| crontab)
+            .ok_or_else(|| fault("names a day that never comes"))
     }
 }
 
@@ -47,7 +56,9 @@ fn weekdays(field: &str) -> Option<String> {
     };
     let mut names = Vec::new();
     for item in field.split(',') {
-        let (range, step) = item.split_once('/').map_or(Some((item, None)), |(range, step)| Some((range, Some(step.parse().ok()?))))?;
+        let (range, step) = item
+            .split_once('/')
+            .map_or(Some((item, None)), |(range, step)| Some((range, Some(step.parse().ok()?))))?;
         let (first, last) = match range.split_once('-') {
             _ if range == "*" => (0, 6),
             Some((first, last)) => (number(first)?, number(last)?),
@@ -68,7 +79,8 @@ impl Crontab {
     /// one that it jumps over fires right after the jump.
     pub fn next_after<Zone: TimeZone>(&self, moment: &DateTime<Zone>) -> Option<DateTime<Zone>> {
         let zone = moment.timezone();
-        let walls = std::iter::successors(self.next_on_wall(moment.naive_local()), |wall| self.next_on_wall(*wall));
+        let walls =
+            std::iter::successors(self.next_on_wall(moment.naive_local()), |wall| self.next_on_wall(*wall));
         let instant = |wall: NaiveDateTime| {
             (0..=24 * 60).find_map(|minutes| {
                 let readings = zone.from_local_datetime(&(wall + TimeDelta::minutes(minutes)));
@@ -81,7 +93,11 @@ impl Crontab {
 
     /// By the wall clock alone, as if it never changed.
     fn next_on_wall(&self, after: NaiveDateTime) -> Option<NaiveDateTime> {
-        self.0.iter().filter_map(|schedule| schedule.after(&after.and_utc()).next()).min().map(|firing| firing.naive_utc())
+        self.0
+            .iter()
+            .filter_map(|schedule| schedule.after(&after.and_utc()).next())
+            .min()
+            .map(|firing| firing.naive_utc())
     }
 }
 
@@ -117,13 +133,29 @@ mod tests {
 
     #[test]
     fn a_clock_change_neither_drops_nor_doubles_a_nightly_run() {
-        assert_eq!(firings("30 2 * * *", "2026-03-28T00:00:00", 3), "Sat 28 02:30+01, Sun 29 03:00+02, Mon 30 02:30+02");
-        assert_eq!(firings("30 2 * * *", "2026-10-24T00:00:00", 3), "Sat 24 02:30+02, Sun 25 02:30+02, Mon 26 02:30+01");
+        assert_eq!(
+            firings("30 2 * * *", "2026-03-28T00:00:00", 3),
+            "Sat 28 02:30+01, Sun 29 03:00+02, Mon 30 02:30+02"
+        );
+        assert_eq!(
+            firings("30 2 * * *", "2026-10-24T00:00:00", 3),
+            "Sat 24 02:30+02, Sun 25 02:30+02, Mon 26 02:30+01"
+        );
     }
 
     #[test]
     fn bad_lines_are_refused() {
-        for line in ["", "0 3 * *", "0 0 3 * * *", "60 3 * * *", "0 3 * * 8", "0 3 * * 5-2", "0 3 * * */0", "*/0 3 * * *", "0 3 30 2 *"] {
+        for line in [
+            "",
+            "0 3 * *",
+            "0 0 3 * * *",
+            "60 3 * * *",
+            "0 3 * * 8",
+            "0 3 * * 5-2",
+            "0 3 * * */0",
+            "*/0 3 * * *",
+            "0 3 30 2 *",
+        ] {
             assert!(line.parse::<Crontab>().is_err(), "{line}");
         }
     }

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
 use serde::{Deserialize, Serialize};
 
-const FORMS: &str = "write 2026-06-30, 30.06.2026, \"2026-06-30 18:00:00\", or a time back from now such as 3d, 2w or 12h";
+const FORMS: &str =
+    "write 2026-06-30, 30.06.2026, \"2026-06-30 18:00:00\", or a time back from now such as 3d, 2w or 12h";
 /// 1C's calendar.
 const YEARS: std::ops::RangeInclusive<i32> = 1..=3999;
 
@@ -34,12 +35,20 @@ impl FromStr for Bound {
 }
 
 fn fixed(text: &str) -> Option<Bound> {
-    let (date, time) = text.split_once(['T', ' ']).map_or((text, None), |(date, time)| (date, Some(time.trim())));
+    let (date, time) =
+        text.split_once(['T', ' ']).map_or((text, None), |(date, time)| (date, Some(time.trim())));
     // A short year would be taken for one of the first century.
-    let (format, year) = if date.contains('.') { ("%d.%m.%Y", date.rsplit('.').next()?) } else { ("%Y-%m-%d", date.split('-').next()?) };
-    let date = NaiveDate::parse_from_str(date, format).ok().filter(|date| year.len() == 4 && YEARS.contains(&date.year()))?;
+    let (format, year) = if date.contains('.') {
+        ("%d.%m.%Y", date.rsplit('.').next()?)
+    } else {
+        ("%Y-%m-%d", date.split('-').next()?)
+    };
+    let date = NaiveDate::parse_from_str(date, format)
+        .ok()
+        .filter(|date| year.len() == 4 && YEARS.contains(&date.year()))?;
     let Some(time) = time else { return Some(Bound::Day(date)) };
-    let time = ["%H:%M:%S", "%H:%M"].iter().find_map(|format| NaiveTime::parse_from_str(time, format).ok())?;
+    let time =
+        ["%H:%M:%S", "%H:%M"].iter().find_map(|format| NaiveTime::parse_from_str(time, format).ok())?;
     Some(Bound::Time(date.and_time(time.with_nanosecond(0)?)))
 }
 
@@ -84,7 +93,9 @@ impl Bounds {
             until: self.to.map(|bound| bound.span(now).1),
         };
         match (period.from, period.until) {
-            (Some(from), Some(until)) if from >= until => Err(format!("the bounds are reversed ({period}): swap `from` and `to`")),
+            (Some(from), Some(until)) if from >= until => {
+                Err(format!("the bounds are reversed ({period}): swap `from` and `to`"))
+            }
             _ => Ok(period),
         }
     }
@@ -133,7 +144,16 @@ mod tests {
 
     #[test]
     fn doubtful_dates_and_reversed_bounds_are_refused() {
-        for text in ["30.06.26", "26-06-30", "06/07/2026", "2026-02-30", "9999-01-01", "2026-06-30T10:00:00Z", "-3d", "3m"] {
+        for text in [
+            "30.06.26",
+            "26-06-30",
+            "06/07/2026",
+            "2026-02-30",
+            "9999-01-01",
+            "2026-06-30T10:00:00Z",
+            "-3d",
+            "3m",
+        ] {
             assert!(period(text, "").unwrap_err().contains("is not a date"), "{text}");
         }
         for (from, to) in [("2026-07-01", "2026-06-30"), ("1d", "3d")] {

@@ -43,7 +43,8 @@ impl Base {
         let mut bases: Vec<Self> = Vec::new();
         for exchange in exchanges {
             let mut base = Self::new(exchange)?;
-            if let Some(same) = bases.iter().find(|other| other.client.settings().root == exchange.base.root) {
+            if let Some(same) = bases.iter().find(|other| other.client.settings().root == exchange.base.root)
+            {
                 base.client.turns = same.client.turns.clone();
             }
             bases.push(base);
@@ -52,11 +53,19 @@ impl Base {
     }
 
     /// For requests that change nothing: outlasts a few passing faults, but for those that the caller can cure.
-    pub(super) async fn fetch_retrying(&self, request: &Request, is_curable: fn(&Failure) -> bool) -> Result<Reply, Failure> {
+    pub(super) async fn fetch_retrying(
+        &self,
+        request: &Request,
+        is_curable: fn(&Failure) -> bool,
+    ) -> Result<Reply, Failure> {
         let mut backoff = Backoff::new(self.pace);
         for _ in 0..RETRIES {
             let failure = match self.client.fetch(request).await {
-                Err(failure) if retry::verdict(failure.error.kind()).retry == Retry::Soon && !is_curable(&failure) => failure,
+                Err(failure)
+                    if retry::verdict(failure.error.kind()).retry == Retry::Soon && !is_curable(&failure) =>
+                {
+                    failure
+                }
                 outcome => return outcome,
             };
             let pause = backoff.pause(Retry::Soon).unwrap_or_default();

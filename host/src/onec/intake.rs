@@ -42,7 +42,12 @@ impl<'a> Intake<'a> {
     /// Reads the whole reply. Nothing is written anywhere.
     pub async fn read(base: &'a Base, reply: Reply, expected: Expected) -> Result<Self> {
         let arrived_at = Instant::now();
-        let decoder = Decoder { reply: Arc::new(reply), expected, metadata: base.metadata().await?, refused: HashMap::new() };
+        let decoder = Decoder {
+            reply: Arc::new(reply),
+            expected,
+            metadata: base.metadata().await?,
+            refused: HashMap::new(),
+        };
         let feed = decoder.clone().decode(base).await?;
         let mut intake = Self { base, arrived_at, fresh: false, decoder, feed };
         if intake.feed.batch.rejected > 0 || base.is_new_drift(&intake.feed.drifted).await {
@@ -101,7 +106,8 @@ impl Decoder {
         let (batch, max_row_bytes) = (Batch::new(&settings.spool_dir), settings.max_row_bytes);
         let decoding = tokio::task::spawn_blocking(move || {
             let Self { reply, expected, metadata, refused } = &self;
-            atom::read(reply, &Rules { metadata, refused, max_row_bytes, expected }, batch).map_err(|fault| reply.refusal(fault))
+            atom::read(reply, &Rules { metadata, refused, max_row_bytes, expected }, batch)
+                .map_err(|fault| reply.refusal(fault))
         });
         decoding.await?.map_err(|error| base.client.redact(error))
     }

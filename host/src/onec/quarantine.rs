@@ -56,7 +56,7 @@ async fn retry_package(
     let merged = storing.merge(*message_no).await?;
     objects::meet(&mut storing.tx, &batch.objects, base.auto_full_load && *message_no != 0).await?;
     log.record(&mut storing.tx, &merged).await?;
-log.finish(&mut storing.tx).await?;
+    log.finish(&mut storing.tx).await?;
     storing.commit(&merged, Cause::Change).await
 }
 

@@ -26,7 +26,9 @@ impl Subject {
         let (start, tables) = (Instant::now(), &mut names::of_tables(conn).await?);
         let mut layout = match find_layout(&*base.trusted_metadata().await?, tables, object) {
             Ok(layout) => layout,
-            Err(_) => find_layout(&*base.metadata_since(start).await?, tables, object).map_err(Error::settings)?,
+            Err(_) => {
+                find_layout(&*base.metadata_since(start).await?, tables, object).map_err(Error::settings)?
+            }
         };
         names::look_up(conn, std::slice::from_mut(&mut layout.object)).await?;
         let field = date_field(&layout, period).map_err(Error::settings)?;
@@ -47,16 +49,26 @@ fn find_layout(metadata: &Metadata, tables: &mut NameScope, typed: &str) -> Resu
     let named: Vec<_> = metadata.table_origins().map(|origin| (origin, tables.name(origin))).collect();
     let exact = named.iter().find(|(origin, name)| *origin == typed || name == typed);
     let lowercase = typed.to_lowercase();
-    let found = exact.or_else(|| named.iter().find(|(origin, name)| origin.to_lowercase() == lowercase || name.to_lowercase() == lowercase));
+    let found = exact.or_else(|| {
+        named
+            .iter()
+            .find(|(origin, name)| origin.to_lowercase() == lowercase || name.to_lowercase() == lowercase)
+    });
     if let Some((origin, _)) = found {
         return match metadata.owner_of(origin) {
             Some(owner) => Err(format!("{origin} is a part of {owner}, and is read with it: give {owner}")),
             None => metadata.layout(origin),
         };
     }
-    let spellings = || named.iter().filter(|(origin, _)| metadata.owner_of(origin).is_none()).flat_map(|(origin, name)| [*origin, name]);
+    let spellings = || {
+        named
+            .iter()
+            .filter(|(origin, _)| metadata.owner_of(origin).is_none())
+            .flat_map(|(origin, name)| [*origin, name])
+    };
     // The class is easily left out.
-    let without_class = spellings().find(|name| name.split_once('_').is_some_and(|(_, short)| short.to_lowercase() == lowercase));
+    let without_class = spellings()
+        .find(|name| name.split_once('_').is_some_and(|(_, short)| short.to_lowercase() == lowercase));
     Err(match without_class.or_else(|| nearest(typed, spellings())) {
         Some(near) => format!("1C publishes no object {typed:?}; did you mean {near}?"),
         None => format!("1C publishes no object {typed:?}; `pritok objects` lists those it does"),
@@ -71,10 +83,14 @@ fn date_field(layout: &Layout, period: &Period) -> Result<Option<String>, String
         fields => format!("give --date-field, one of: {fields}"),
     };
     let chosen = period.field.as_deref().map(|typed| {
-        let is_it = |column: &&Column| [&column.origin, &column.name].iter().any(|name| name.to_lowercase() == typed.to_lowercase());
-        dates().find(is_it).ok_or_else(|| match nearest(typed, dates().flat_map(|column| [column.origin.as_str(), &column.name])) {
-            Some(near) => format!("{} has no date field {typed:?}; did you mean {near}?", table.origin),
-            None => format!("{} has no date field {typed:?}; {}", table.origin, listed()),
+        let is_it = |column: &&Column| {
+            [&column.origin, &column.name].iter().any(|name| name.to_lowercase() == typed.to_lowercase())
+        };
+        dates().find(is_it).ok_or_else(|| {
+            match nearest(typed, dates().flat_map(|column| [column.origin.as_str(), &column.name])) {
+                Some(near) => format!("{} has no date field {typed:?}; did you mean {near}?", table.origin),
+                None => format!("{} has no date field {typed:?}; {}", table.origin, listed()),
+            }
         })
     });
     // Another field can be null, and such rows would fall in no window of a whole load.
@@ -93,5 +109,11 @@ fn own_date(form: Form, table: &Table) -> Option<&Column> {
         "RegistrationPeriod" => form == Form::RecordSet,
         _ => false,
     };
-    table.columns.iter().enumerate().filter(|(_, column)| column.ty == ColumnType::Timestamp).find(is_own).map(|(_, column)| column)
+    table
+        .columns
+        .iter()
+        .enumerate()
+        .filter(|(_, column)| column.ty == ColumnType::Timestamp)
+        .find(is_own)
+        .map(|(_, column)| column)
 }

@@ -60,14 +60,21 @@ struct Read {
 
 impl Verifier<'_> {
     /// With `skip_undated`, an object that has no date for the period is passed over rather than refused.
-    pub async fn verify(&self, objects: &[String], period: &Period, skip_undated: bool) -> Result<Verification> {
+    pub async fn verify(
+        &self,
+        objects: &[String],
+        period: &Period,
+        skip_undated: bool,
+    ) -> Result<Verification> {
         let mut conn = self.db.connect("verify").await?;
         let mut subjects: Vec<Subject> = Vec::new();
         for object in objects {
             match Subject::find(self.base, &mut conn, object, period).await {
                 Ok(subject) if subjects.iter().any(|other| other.name() == subject.name()) => {}
                 Ok(subject) => subjects.push(subject),
-                Err(error) if skip_undated && error.kind() == ErrorKind::Settings => tracing::info!("passed over: {error}"),
+                Err(error) if skip_undated && error.kind() == ErrorKind::Settings => {
+                    tracing::info!("passed over: {error}")
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -76,7 +83,10 @@ impl Verifier<'_> {
         comparison.begin().await?;
         let mut reads = Vec::new();
         for subject in subjects {
-            let cursor = self.read(&mut comparison, &subject).await.map_err(|error| error.during(format!("verifying {}", subject.name())))?;
+            let cursor = self
+                .read(&mut comparison, &subject)
+                .await
+                .map_err(|error| error.during(format!("verifying {}", subject.name())))?;
             reads.push(Read { subject, cursor });
         }
         let unconfirmed_because = self.settle(&mut comparison, &reads).await?;
@@ -130,7 +140,13 @@ impl Verifier<'_> {
         Ok(None)
     }
 
-    async fn recheck(&self, comparison: &mut Comparison<'_>, subject: &Subject, witnesses: &Witnesses, round: i32) -> Result<()> {
+    async fn recheck(
+        &self,
+        comparison: &mut Comparison<'_>,
+        subject: &Subject,
+        witnesses: &Witnesses,
+        round: i32,
+    ) -> Result<()> {
         let mut doubtful = comparison.doubtful(subject.name()).await?;
         let mut differing = 0;
         while let Some(keys) = doubtful.next(comparison.conn).await?.filter(|_| differing < ENOUGH) {
@@ -152,7 +168,8 @@ impl Verifier<'_> {
         loop {
             let (mut caught_up, mut awaited, mut unread) = (0, 0, self.nodes.clone());
             for (record, is_caught_up) in nodes::caught_up_since(conn, moment).await? {
-                let is_running = !is_caught_up && locks::is_held(self.db, Lock::Node(&record.lock_name())).await?;
+                let is_running =
+                    !is_caught_up && locks::is_held(self.db, Lock::Node(&record.lock_name())).await?;
                 unread.retain(|node| *node != record.node.to_string() || !(is_caught_up || is_running));
                 caught_up += u32::from(is_caught_up);
                 awaited += u32::from(is_running);
@@ -165,7 +182,9 @@ impl Verifier<'_> {
                 return Ok(Some("the reader of the exchange did not finish a cycle in time"));
             }
             if !std::mem::replace(&mut announced, true) {
-                tracing::info!("some rows differ; waiting for a cycle of the exchange, in case their changes are on the way");
+                tracing::info!(
+                    "some rows differ; waiting for a cycle of the exchange, in case their changes are on the way"
+                );
             }
             tokio::time::sleep(READER_POLL).await;
         }

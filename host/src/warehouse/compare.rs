@@ -66,7 +66,8 @@ impl Comparison<'_> {
             return Ok(0);
         }
         names::look_up(self.conn, &mut batch.objects).await?;
-        let names: Vec<_> = batch.objects.iter().flat_map(|object| &object.tables).map(|table| table.name.as_str()).collect();
+        let names: Vec<_> =
+            batch.objects.iter().flat_map(|object| &object.tables).map(|table| table.name.as_str()).collect();
         let existing = catalog::read(self.conn, self.db.schema(), &names).await?;
 
         let mut tx = self.conn.begin().await?;
@@ -105,10 +106,13 @@ impl Comparison<'_> {
     pub async fn unseen(&mut self, object: &Object, period: &Period) -> Result<KeyList> {
         let names: Vec<_> = object.tables.iter().map(|table| table.name.as_str()).collect();
         let existing = catalog::read(self.conn, self.db.schema(), &names).await?;
-        let stored = |table: &&Table| Stored::of(self.db, table, existing.get(&table.name)).existing.is_some();
+        let stored =
+            |table: &&Table| Stored::of(self.db, table, existing.get(&table.name)).existing.is_some();
         let tables: Vec<_> = object.tables.iter().filter(stored).cloned().collect();
         let living = match tables.first() {
-            Some(own) if own.name == object.tables[0].name => groups::living(self.db, &Object { name: object.name.clone(), tables }, period, "true"),
+            Some(own) if own.name == object.tables[0].name => {
+                groups::living(self.db, &Object { name: object.name.clone(), tables }, period, "true")
+            }
             _ => "TABLE pritok_seen".to_owned(),
         };
         KeyList::of(self.conn, &format!("{living} EXCEPT TABLE pritok_seen")).await
@@ -120,7 +124,10 @@ impl Comparison<'_> {
 
     /// The object's entries that have unconfirmed findings.
     pub async fn doubtful(&mut self, object: &str) -> Result<KeyList> {
-        let keys = format!("SELECT DISTINCT key FROM pritok_findings WHERE NOT confirmed AND object = {}", literal(object));
+        let keys = format!(
+            "SELECT DISTINCT key FROM pritok_findings WHERE NOT confirmed AND object = {}",
+            literal(object)
+        );
         KeyList::of(self.conn, &keys).await
     }
 
@@ -139,8 +146,12 @@ impl Comparison<'_> {
         .bind(SAMPLES)
         .fetch_all(&mut *self.conn)
         .await?;
-        let findings = rows.into_iter().map(|(table, kind, confirmed, rows, samples)| {
-            Findings { table, kind, standing: if confirmed { Standing::Confirmed } else { Standing::Unconfirmed }, rows, samples }
+        let findings = rows.into_iter().map(|(table, kind, confirmed, rows, samples)| Findings {
+            table,
+            kind,
+            standing: if confirmed { Standing::Confirmed } else { Standing::Unconfirmed },
+            rows,
+            samples,
         });
         Ok(findings.collect())
     }
@@ -162,10 +173,15 @@ impl<'a> Stored<'a> {
 
     fn differs(&self, column: &Column) -> String {
         let (stored, staged) = (format!("t.{}", ident(&column.name)), format!("s.{}", ident(&column.name)));
-        match self.existing.and_then(|existing| Some((existing.columns.get(&column.name)?, existing.fits(column)))) {
+        match self
+            .existing
+            .and_then(|existing| Some((existing.columns.get(&column.name)?, existing.fits(column))))
+        {
             None => format!("{staged} IS NOT NULL"),
             Some((_, true)) => format!("{stored} IS DISTINCT FROM {staged}"),
-            Some((ty, false)) => format!("{} IS DISTINCT FROM {}", as_text(&stored, ty), as_text(&staged, column.ty.sql())),
+            Some((ty, false)) => {
+                format!("{} IS DISTINCT FROM {}", as_text(&stored, ty), as_text(&staged, column.ty.sql()))
+            }
         }
     }
 }
@@ -174,20 +190,33 @@ impl<'a> Stored<'a> {
 fn differences(table: &Table, stored: &Stored<'_>) -> String {
     let (name, target, present) = (literal(&table.name), &stored.relation, RowKind::Present as u8);
     let row_key = |alias: &str| {
-        let value = |&at: &usize| as_text(&format!("{alias}.{}", ident(&table.columns[at].name)), table.columns[at].ty.sql());
-        format!("array_to_string(ARRAY[{}], ', ')", table.key.iter().map(value).collect::<Vec<_>>().join(", "))
+        let value = |&at: &usize| {
+            as_text(&format!("{alias}.{}", ident(&table.columns[at].name)), table.columns[at].ty.sql())
+        };
+        format!(
+            "array_to_string(ARRAY[{}], ', ')",
+            table.key.iter().map(value).collect::<Vec<_>>().join(", ")
+        )
     };
-    let version = format!("hashtextextended(ROW({})::text, 0)::text", idents("s.", table.columns.iter().map(|column| &column.name)));
+    let version = format!(
+        "hashtextextended(ROW({})::text, 0)::text",
+        idents("s.", table.columns.iter().map(|column| &column.name))
+    );
     if stored.existing.is_none() {
-        return format!("SELECT {STAGE_ENTRY}, {name}, 'missing', {}, NULL, {version} FROM {STAGE} s WHERE {STAGE_KIND} = {present}", row_key("s"));
+        return format!(
+            "SELECT {STAGE_ENTRY}, {name}, 'missing', {}, NULL, {version} FROM {STAGE} s WHERE {STAGE_KIND} = {present}",
+            row_key("s")
+        );
     }
 
     let (key, group) = (table.key_names(), table.group_names());
     let equal = |names: &[&str]| format!("({}) = ({})", idents("t.", names), idents("s.", names));
     let compared = table.columns.iter().filter(|column| column.role != Role::Version);
     let flag = format!("CASE WHEN t.{IS_DELETED} IS DISTINCT FROM s.{IS_DELETED} THEN '{IS_DELETED}' END");
-    let changed = compared.map(|column| format!("CASE WHEN {} THEN {} END", stored.differs(column), literal(&column.name)));
-    let changed = format!("array_to_string(ARRAY[{}], ', ')", changed.chain([flag]).collect::<Vec<_>>().join(", "));
+    let changed = compared
+        .map(|column| format!("CASE WHEN {} THEN {} END", stored.differs(column), literal(&column.name)));
+    let changed =
+        format!("array_to_string(ARRAY[{}], ', ')", changed.chain([flag]).collect::<Vec<_>>().join(", "));
     format!(
         "SELECT entry, {name}, CASE WHEN is_missing THEN 'missing' ELSE 'different' END, row_key,
                 CASE WHEN NOT is_missing THEN changed END, version

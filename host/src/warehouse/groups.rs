@@ -12,8 +12,11 @@ pub fn living(db: &Database, object: &Object, period: &Period, condition: &str) 
     // Only the object's own table has the date. A whole load also finds parts left without an owner.
     let tables = if period.is_whole() { &object.tables[..] } else { &object.tables[..1] };
     let keys = tables.iter().map(|table| {
-        let uncleared: String =
-            table.value_names(|role| role == Role::Resource).iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
+        let uncleared: String = table
+            .value_names(|role| role == Role::Resource)
+            .iter()
+            .map(|name| format!(" OR t.{} IS NOT NULL", ident(name)))
+            .collect();
         format!(
             "SELECT {} AS key FROM {} t WHERE (t.{IS_DELETED} IS NOT TRUE{uncleared}) AND {condition}{}",
             entry_key(object, table),
@@ -35,7 +38,14 @@ fn entry_key(object: &Object, table: &Table) -> String {
 }
 
 fn within(table: &Table, period: &Period) -> String {
-    let Some(date) = table.columns.iter().find(|column| Some(&column.origin) == period.field.as_ref()) else { return String::new() };
+    let Some(date) = table.columns.iter().find(|column| Some(&column.origin) == period.field.as_ref()) else {
+        return String::new();
+    };
     let bounds = [(">=", period.from), ("<", period.until)];
-    bounds.iter().filter_map(|(test, time)| Some(format!(" AND t.{} {test} '{}'", ident(&date.name), (*time)?.format(TIME_FORMAT)))).collect()
+    bounds
+        .iter()
+        .filter_map(|(test, time)| {
+            Some(format!(" AND t.{} {test} '{}'", ident(&date.name), (*time)?.format(TIME_FORMAT)))
+        })
+        .collect()
 }

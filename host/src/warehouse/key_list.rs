@@ -18,7 +18,8 @@ impl KeyList {
     /// `query` gives a column `key`. The order is random, so that any part of the list is a fair sample.
     pub async fn of(conn: &mut PgConnection, query: &str) -> Result<Self> {
         run(conn, "DROP TABLE IF EXISTS pg_temp.pritok_key_list".to_owned()).await?;
-        let numbered = format!("SELECT row_number() OVER (ORDER BY random()) AS place, key FROM ({query}) keys");
+        let numbered =
+            format!("SELECT row_number() OVER (ORDER BY random()) AS place, key FROM ({query}) keys");
         let count = run(conn, format!("CREATE TEMP TABLE pritok_key_list AS {numbered}")).await?;
         run(conn, "CREATE INDEX ON pritok_key_list (place)".to_owned()).await?;
         Ok(Self { count, read: 0 })
@@ -31,7 +32,8 @@ impl KeyList {
         }
         let after = self.read;
         self.read += AT_ONCE;
-        let keys = format!("SELECT key FROM pritok_key_list WHERE place > {after} AND place <= {}", self.read);
+        let keys =
+            format!("SELECT key FROM pritok_key_list WHERE place > {after} AND place <= {}", self.read);
         Ok(Some(sqlx::query_scalar(AssertSqlSafe(keys)).persistent(false).fetch_all(conn).await?))
     }
 }

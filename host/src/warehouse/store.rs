@@ -58,7 +58,8 @@ impl<'a> Storing<'a> {
 
     /// How many of the entries are not skipped.
     pub async fn unskipped(&mut self) -> Result<u64> {
-        let count = sqlx::query_scalar("SELECT count(*) FROM pritok_arrivals WHERE NOT skipped").persistent(false);
+        let count =
+            sqlx::query_scalar("SELECT count(*) FROM pritok_arrivals WHERE NOT skipped").persistent(false);
         Ok(count.fetch_one(&mut *self.tx).await.map(i64::unsigned_abs)?)
     }
 

@@ -54,11 +54,18 @@ fn property(tag: &BytesStart<'_>, layout: &RowLayout) -> Property {
 pub fn add_deletions(layout: &Layout, keys: &[EntryKey], batch: &mut Batch) -> crate::error::Result<()> {
     let mut reader = EntryReader::default();
     for key in keys {
-        let fields = layout.object.key_columns().into_iter().zip(key).map(|((_, column), value)| (column.origin.clone(), value.clone()));
+        let fields = layout
+            .object
+            .key_columns()
+            .into_iter()
+            .zip(key)
+            .map(|((_, column), value)| (column.origin.clone(), value.clone()));
         let address = Address { object: layout.object.name.clone(), fields: Some(fields.collect()) };
         reader.begin(layout);
         let group = reader.delete(layout, &address, batch).map_err(Error::spool)?;
-        batch.accept(&layout.object, &group.map_err(|reason| Error::new(ErrorKind::Refused, reason))?).map_err(Error::spool)?;
+        batch
+            .accept(&layout.object, &group.map_err(|reason| Error::new(ErrorKind::Refused, reason))?)
+            .map_err(Error::spool)?;
     }
     Ok(())
 }

@@ -271,7 +271,9 @@ impl FeedReader<'_> {
         }
         match self.rules.expected {
             Expected::Package => {}
-            Expected::Page(Some(field)) => self.feed.notes.stored(layout, &group.key, self.entry.date(layout, field)),
+            Expected::Page(Some(field)) => {
+                self.feed.notes.stored(layout, &group.key, self.entry.date(layout, field))
+            }
             _ => self.feed.notes.stored(layout, &group.key, None),
         }
         Ok(self.feed.batch.accept(&layout.object, group)?)

@@ -147,7 +147,7 @@ impl Cycle<'_> {
         let merged = storing.merge(number).await?;
         objects::meet(&mut storing.tx, &batch.objects, self.settings.auto_full_load).await?;
         log.record(&mut storing.tx, &merged).await?;
-log.finish(&mut storing.tx).await?;
+        log.finish(&mut storing.tx).await?;
         self.record.set_caught_up(&mut storing.tx).await?;
         if self.acknowledge {
             self.record.set_stored(&mut storing.tx, number).await?;

@@ -36,8 +36,10 @@ struct Tally {
 impl Tally {
     /// How many would be marked, if that is most of the table or of the period.
     fn mass_marking(self) -> Option<u64> {
-        let expected = if self.checked >= SAMPLE { self.absent * self.candidates / self.checked } else { self.absent };
-        (expected * 2 > self.in_table || expected >= MANY && expected * 2 > self.in_period).then_some(expected)
+        let expected =
+            if self.checked >= SAMPLE { self.absent * self.candidates / self.checked } else { self.absent };
+        (expected * 2 > self.in_table || expected >= MANY && expected * 2 > self.in_period)
+            .then_some(expected)
     }
 }
 
@@ -58,7 +60,9 @@ impl Run<'_> {
             let mut lookup = Lookup::new(self.base, &subject.layout, &witnesses, keys);
             loop {
                 let asked = Moment::now(self.db).await?;
-                let Some(checked) = self.stop.run_until_cancelled(lookup.next()).await else { return Ok(None) };
+                let Some(checked) = self.stop.run_until_cancelled(lookup.next()).await else {
+                    return Ok(None);
+                };
                 let Some(checked) = checked? else { break };
                 if let Some(alive) = checked.alive {
                     self.store(alive, asked).await?;
@@ -76,7 +80,10 @@ impl Run<'_> {
         }
         if let Some((key, reason)) = first_doubt {
             let count = self.report.unproven;
-            tracing::warn!("{count} entries were not seen, and stay unmarked for want of proof; for {}: {reason}", key.join(", "));
+            tracing::warn!(
+                "{count} entries were not seen, and stay unmarked for want of proof; for {}: {reason}",
+                key.join(", ")
+            );
         }
         names::look_up(self.conn, &mut missing.objects).await?;
         Ok(Some(missing))
@@ -84,14 +91,19 @@ impl Run<'_> {
 
     /// The entries of the period that are older than the load and that it has not met.
     async fn candidates(&mut self, subject: &Subject) -> Result<(KeyList, Tally)> {
-        let living = |period, condition: &str| groups::living(self.db, &subject.layout.object, period, condition);
-        let older = living(&subject.period, &format!("t.{MERGED_ON} < {}", timestamptz(self.load.started_at)));
+        let living =
+            |period, condition: &str| groups::living(self.db, &subject.layout.object, period, condition);
+        let older =
+            living(&subject.period, &format!("t.{MERGED_ON} < {}", timestamptz(self.load.started_at)));
         let unseen = format!("SELECT key FROM ({older}) older WHERE NOT {}", self.load.has_seen("key"));
         let candidates = KeyList::of(self.conn, &unseen).await?;
         let mut tally = Tally { candidates: candidates.count, ..Tally::default() };
         if tally.candidates > 0 {
             let mut count = async |period| {
-                let counting = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM ({}) living", living(period, "true"))));
+                let counting = sqlx::query_scalar(AssertSqlSafe(format!(
+                    "SELECT count(*) FROM ({}) living",
+                    living(period, "true")
+                )));
                 counting.fetch_one(&mut *self.conn).await.map(i64::unsigned_abs)
             };
             let whole = Period::default();

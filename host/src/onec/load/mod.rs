@@ -73,7 +73,9 @@ pub struct Loaded {
 impl Loader<'_> {
     /// Fails as a load would on a wrong name or date field, and loads nothing.
     pub async fn check(&self, object: &str, period: &Period) -> Result<()> {
-        Subject::find(self.base, &mut self.warehouse.db.connect("check").await?, object, period).await.map(drop)
+        Subject::find(self.base, &mut self.warehouse.db.connect("check").await?, object, period)
+            .await
+            .map(drop)
     }
 
     /// `None` if the load was stopped between pages, or is no longer wanted.
@@ -99,19 +101,29 @@ impl Loader<'_> {
     async fn run(&self, conn: &mut PgConnection, subject: Subject, job: Job<'_>) -> Result<Option<Loaded>> {
         let db = &self.warehouse.db;
         let mut subject = self.make_tables(conn, subject).await?;
-        let state = objects::load_states(conn, Some(subject.name())).await?.into_values().next().unwrap_or_default();
+        let state =
+            objects::load_states(conn, Some(subject.name())).await?.into_values().next().unwrap_or_default();
         let schedule = match job.occasion {
             // Another process may have answered the order while this one waited for the object.
             Occasion::Queue if !state.is_required => return Ok(None),
             Occasion::Schedule(name) => Some(name),
             _ => None,
         };
-        if schedule.is_some() && self.settings.auto_full_load && state.last_load.is_none() && !subject.period.is_whole() {
+        if schedule.is_some()
+            && self.settings.auto_full_load
+            && state.last_load.is_none()
+            && !subject.period.is_whole()
+        {
             tracing::info!("the object has never been loaded, so this load is whole");
             subject = Subject::find(self.base, conn, subject.name(), &Period::default()).await?;
         }
 
-        let intent = Intent { object: subject.name(), period: &subject.period, keeps_seen_keys: job.options.mark_missing, schedule };
+        let intent = Intent {
+            object: subject.name(),
+            period: &subject.period,
+            keeps_seen_keys: job.options.mark_missing,
+            schedule,
+        };
         let load = Load::begin(db, conn, &intent).await?;
         let exchange = self.settings.plan.as_deref().unwrap_or_default();
         let log = LogRows::start(conn, exchange, slice::from_ref(&subject.layout.object), None).await?;
@@ -128,7 +140,19 @@ impl Loader<'_> {
             }
         };
         let report = Loaded { object: subject.name().to_owned(), ..Loaded::default() };
-        let run = Run { base: self.base, db, stop: self.stop, conn, subject: &subject, exchange, load, log, cursor, saved_at: Instant::now(), report };
+        let run = Run {
+            base: self.base,
+            db,
+            stop: self.stop,
+            conn,
+            subject: &subject,
+            exchange,
+            load,
+            log,
+            cursor,
+            saved_at: Instant::now(),
+            report,
+        };
         run.finish(job.options).await
     }
 
@@ -185,7 +209,14 @@ impl<'a> Run<'a> {
         quarantine::admit(&mut storing.tx, &missing, self.exchange, 0).await?;
         let merged = storing.merge(0).await?;
         let cursor = serde_json::Value::Null;
-        self.load.save(&mut storing.tx, &cursor, store::total(&merged).total(), self.saved_at.elapsed().as_secs_f64()).await?;
+        self.load
+            .save(
+                &mut storing.tx,
+                &cursor,
+                store::total(&merged).total(),
+                self.saved_at.elapsed().as_secs_f64(),
+            )
+            .await?;
         self.report.rows_modified = self.load.complete(&mut storing.tx, &self.subject.layout.object).await?;
         self.log.record(&mut storing.tx, &merged).await?;
         self.log.finish(&mut storing.tx).await?;
@@ -194,7 +225,10 @@ impl<'a> Run<'a> {
 
         self.report.entries = self.cursor.entries;
         let Loaded { entries, rows_modified, marked_missing, .. } = self.report;
-        tracing::info!("loaded {entries} entries in {:.1?}: {rows_modified} rows modified, {marked_missing} entries marked missing", start.elapsed());
+        tracing::info!(
+            "loaded {entries} entries in {:.1?}: {rows_modified} rows modified, {marked_missing} entries marked missing",
+            start.elapsed()
+        );
         Ok(Some(self.report))
     }
 
@@ -228,7 +262,9 @@ impl<'a> Run<'a> {
         quarantine::admit(&mut storing.tx, &batch, self.exchange, 0).await?;
         let merged = storing.merge(0).await?;
         let seconds = std::mem::replace(&mut self.saved_at, Instant::now()).elapsed().as_secs_f64();
-        self.load.save(&mut storing.tx, &serde_json::json!(self.cursor), store::total(&merged).total(), seconds).await?;
+        self.load
+            .save(&mut storing.tx, &serde_json::json!(self.cursor), store::total(&merged).total(), seconds)
+            .await?;
         self.log.record(&mut storing.tx, &merged).await?;
         storing.commit(&merged, Cause::FullLoad).await?;
         self.report.quarantined += u64::from(batch.rejected);

@@ -86,9 +86,14 @@ fn set_back(loader: &Loader<'_>, setbacks: &mut HashMap<String, Setback>, object
         ErrorKind::Taken => POLL,
         kind => {
             // An object that 1C does not publish today is no reason to stop the daemon.
-            let retry = Some(retry::verdict(kind).retry).filter(|retry| *retry != Retry::Never).unwrap_or(Retry::Slowly);
+            let retry = Some(retry::verdict(kind).retry)
+                .filter(|retry| *retry != Retry::Never)
+                .unwrap_or(Retry::Slowly);
             let pause = setback.backoff.pause(retry).unwrap_or(POLL);
-            tracing::error!("the full load of {object} failed: {} Trying again in {pause:.1?}.", retry::explain(error));
+            tracing::error!(
+                "the full load of {object} failed: {} Trying again in {pause:.1?}.",
+                retry::explain(error)
+            );
             pause
         }
     };

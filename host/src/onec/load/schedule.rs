@@ -23,7 +23,11 @@ pub async fn run_now(loader: Loader<'_>, schedule: &ScheduleSettings) -> Result<
 
 /// Until the daemon stops. Firings that pass while it is down, or while its load runs, are skipped.
 pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
-    if let Some(Err(error)) = loader.stop.run_until_cancelled(loader.check(&schedule.object, &period_now(schedule).unwrap_or_default())).await {
+    if let Some(Err(error)) = loader
+        .stop
+        .run_until_cancelled(loader.check(&schedule.object, &period_now(schedule).unwrap_or_default()))
+        .await
+    {
         tracing::error!("{}", retry::explain(&error));
     }
     let unfinished = loads::unfinished_scheduled(&loader.warehouse.db).await.unwrap_or_default();
@@ -66,9 +70,12 @@ async fn persist(loader: Loader<'_>, schedule: &ScheduleSettings, period: &Perio
     let next = schedule.cron.next_after(&Local::now());
     let mut backoff = Backoff::new(loader.settings.poll_interval);
     while let Err(error) = run(loader, schedule, period).await {
-        let passes = retry::verdict(error.kind()).retry == Retry::Soon && next.is_some_and(|next| Local::now() < next);
+        let passes =
+            retry::verdict(error.kind()).retry == Retry::Soon && next.is_some_and(|next| Local::now() < next);
         match error.kind() {
-            ErrorKind::Taken => return tracing::warn!("{} is already loading, so this firing is skipped", schedule.object),
+            ErrorKind::Taken => {
+                return tracing::warn!("{} is already loading, so this firing is skipped", schedule.object);
+            }
             _ if passes => drop(backoff.endure(error, loader.stop).await),
             _ => return tracing::error!("{}", retry::explain(&error)),
         }

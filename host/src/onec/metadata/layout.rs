@@ -272,7 +272,11 @@ impl Layout {
     /// The types of a key's composite values. Keys of one kind are asked for by the same filter.
     pub fn kind_of_key(&self, key: &[String]) -> String {
         let values = self.object.key_columns().into_iter().zip(key);
-        values.filter(|((at, _), _)| self.head.cells[*at].reading == Reading::TypeName).map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(",")
+        values
+            .filter(|((at, _), _)| self.head.cells[*at].reading == Reading::TypeName)
+            .map(|(_, value)| value.as_str())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 }
 

@@ -45,7 +45,9 @@ impl<'a> Lookup<'a> {
         for key in keys {
             let kind = layout.kind_of_key(&key);
             // Only the filter by `Ref_Key` is known to work on every platform; others need a witness.
-            match query::condition(layout, &key).filter(|_| layout.form == Form::Reference || witnesses.contains_key(&kind)) {
+            match query::condition(layout, &key)
+                .filter(|_| layout.form == Form::Reference || witnesses.contains_key(&kind))
+            {
                 Some(condition) => by_filter.push((kind, key, condition)),
                 None => one_by_one.push(key),
             }
@@ -69,7 +71,8 @@ impl<'a> Lookup<'a> {
     /// Asks for a living key along with the doubtful ones: if it does not come back, their absence means nothing.
     async fn filter(&mut self, kind: &str) -> Result<Checked<'a>> {
         let witness = self.witnesses.get(kind);
-        let mut conditions: Vec<_> = witness.and_then(|key| query::condition(self.layout, key)).into_iter().collect();
+        let mut conditions: Vec<_> =
+            witness.and_then(|key| query::condition(self.layout, key)).into_iter().collect();
         let mut keys = Vec::new();
         while let Some((_, _, condition)) = self.by_filter.front().filter(|(other, ..)| other == kind) {
             conditions.push(condition.clone());
@@ -108,9 +111,10 @@ impl<'a> Lookup<'a> {
         };
         match failure.error.kind() {
             ErrorKind::OnecNotFound if failure.code == Some(NO_SUCH_ENTRY) => Ok(Err(Refusal::NoSuchEntry)),
-            ErrorKind::OnecNotFound | ErrorKind::OnecRejected | ErrorKind::OnecFailed | ErrorKind::OnecOutOfMemory => {
-                Ok(Err(Refusal::Other(failure.error.to_string())))
-            }
+            ErrorKind::OnecNotFound
+            | ErrorKind::OnecRejected
+            | ErrorKind::OnecFailed
+            | ErrorKind::OnecOutOfMemory => Ok(Err(Refusal::Other(failure.error.to_string()))),
             _ => Err(failure.error.during("checking rows by key")),
         }
     }

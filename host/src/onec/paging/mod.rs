@@ -88,5 +88,6 @@ impl Cursor {
 }
 
 fn is_too_heavy(failure: &Failure) -> bool {
-    matches!(failure.error.kind(), ErrorKind::OnecOutOfMemory | ErrorKind::OnecTimeout) || failure.status == Some(504)
+    matches!(failure.error.kind(), ErrorKind::OnecOutOfMemory | ErrorKind::OnecTimeout)
+        || failure.status == Some(504)
 }

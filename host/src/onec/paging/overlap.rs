@@ -42,7 +42,10 @@ impl Overlap {
     pub fn take(&mut self, keys: &[u64], size: u64) -> Option<u64> {
         let known = self.known(keys);
         // One known key in the middle proves nothing: that very row may have been renamed.
-        let anchored = !self.expects_anchor || self.skip == 0 || known >= 2 || keys.first().is_some_and(|first| self.anchors.contains(first));
+        let anchored = !self.expects_anchor
+            || self.skip == 0
+            || known >= 2
+            || keys.first().is_some_and(|first| self.anchors.contains(first));
         if !anchored {
             self.setbacks += u32::from(!std::mem::replace(&mut self.stepping_back, true));
             self.skip = self.skip.saturating_sub(size - overlap(size));

@@ -6,10 +6,10 @@ use uuid::Uuid;
 use super::walk::Ask;
 use crate::model::table::{Column, ColumnType, EntryKey};
 use crate::model::value::TIME_FORMAT;
+use crate::onec::NAMESPACE;
 use crate::onec::client::Request;
 use crate::onec::metadata::layout::{Form, Layout, Reading, TYPE_SUFFIX};
 use crate::onec::subject::Subject;
-use crate::onec::NAMESPACE;
 
 const UNPUBLISHED: &str = "UnavailableEntities.";
 const PRIMITIVES: [&str; 8] = ["Boolean", "DateTime", "Double", "Guid", "Int16", "Int32", "Int64", "String"];
@@ -20,8 +20,13 @@ pub fn page(subject: &Subject, ask: Ask) -> Request {
     if layout.form != Form::RecordSet {
         // The whole key, since ties fall differently each time. Record sets ignore any order.
         let date = subject.date_field();
-        let key = layout.object.tables[0].group().iter().map(|column| column.origin.as_str()).filter(|field| Some(*field) != date);
-        let order: Vec<_> = date.map(|field| format!("{field} desc")).into_iter().chain(key.map(str::to_owned)).collect();
+        let key = layout.object.tables[0]
+            .group()
+            .iter()
+            .map(|column| column.origin.as_str())
+            .filter(|field| Some(*field) != date);
+        let order: Vec<_> =
+            date.map(|field| format!("{field} desc")).into_iter().chain(key.map(str::to_owned)).collect();
         request = request.with("$orderby", order.join(","));
     }
     let request = request.with("$top", ask.top);
@@ -29,16 +34,28 @@ pub fn page(subject: &Subject, ask: Ask) -> Request {
 }
 
 pub fn count(subject: &Subject) -> Request {
-    within(Request::get(&subject.layout.object.name).below("$count"), subject, subject.period.from, subject.period.until)
+    within(
+        Request::get(&subject.layout.object.name).below("$count"),
+        subject,
+        subject.period.from,
+        subject.period.until,
+    )
 }
 
-fn within(request: Request, subject: &Subject, from: Option<NaiveDateTime>, until: Option<NaiveDateTime>) -> Request {
+fn within(
+    request: Request,
+    subject: &Subject,
+    from: Option<NaiveDateTime>,
+    until: Option<NaiveDateTime>,
+) -> Request {
     let Some(field) = subject.date_field() else { return request };
     // A record set has no date of its own, and 1C takes only one lambda.
     let rows = subject.layout.collections.first().filter(|_| subject.layout.form == Form::RecordSet);
     let path = if rows.is_some() { "r/" } else { "" };
     let bounds = [("ge", from), ("lt", until.filter(|until| until.year() < 4000))];
-    let terms = bounds.iter().filter_map(|(test, time)| Some(format!("{path}{field} {test} datetime'{}'", (*time)?.format(TIME_FORMAT))));
+    let terms = bounds.iter().filter_map(|(test, time)| {
+        Some(format!("{path}{field} {test} datetime'{}'", (*time)?.format(TIME_FORMAT)))
+    });
     let condition = terms.collect::<Vec<_>>().join(" and ");
     match rows {
         _ if condition.is_empty() => request,
@@ -60,13 +77,16 @@ struct KeyField<'a> {
 
 fn key_fields<'a>(layout: &'a Layout, key: &'a EntryKey) -> Vec<KeyField<'a>> {
     let columns = layout.object.key_columns().into_iter().zip(key);
-    columns.map(|((at, column), value)| KeyField { column, reading: layout.head.cells[at].reading, value }).collect()
+    columns
+        .map(|((at, column), value)| KeyField { column, reading: layout.head.cells[at].reading, value })
+        .collect()
 }
 
 /// For a composite field, the stored name of its value's type.
 fn type_of<'a>(fields: &[KeyField<'a>], field: &KeyField<'_>) -> Option<&'a str> {
     let names_it = |other: &&KeyField<'_>| {
-        other.reading == Reading::TypeName && other.column.origin.strip_suffix(TYPE_SUFFIX) == Some(&field.column.origin)
+        other.reading == Reading::TypeName
+            && other.column.origin.strip_suffix(TYPE_SUFFIX) == Some(&field.column.origin)
     };
     fields.iter().find(names_it).map(|other| other.value)
 }
@@ -85,7 +105,8 @@ pub fn condition(layout: &Layout, key: &EntryKey) -> Option<String> {
         };
         Some(format!("{} eq {value}", field.column.origin))
     };
-    let terms: Vec<_> = fields.iter().filter(|field| field.reading != Reading::TypeName).map(term).collect::<Option<_>>()?;
+    let terms: Vec<_> =
+        fields.iter().filter(|field| field.reading != Reading::TypeName).map(term).collect::<Option<_>>()?;
     Some(if terms.len() == 1 { terms.concat() } else { format!("({})", terms.join(" and ")) })
 }
 
@@ -100,7 +121,11 @@ pub fn entry(layout: &Layout, key: &EntryKey) -> Request {
         };
         if fields.len() == 1 { value } else { format!("{}={value}", field.column.origin) }
     };
-    Request::get(&format!("{}({})", layout.object.name, fields.iter().map(part).collect::<Vec<_>>().join(",")))
+    Request::get(&format!(
+        "{}({})",
+        layout.object.name,
+        fields.iter().map(part).collect::<Vec<_>>().join(",")
+    ))
 }
 
 fn full_type_name(stored: &str) -> String {

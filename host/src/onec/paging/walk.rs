@@ -125,9 +125,13 @@ impl Walk {
     fn cut_window(&mut self, dates: &[NaiveDateTime]) -> bool {
         let (Some(&newest), Some(&oldest)) = (dates.first(), dates.last()) else { return false };
         let (newest, oldest) = (seconds(newest), seconds(oldest));
-        let sound = dates.is_sorted_by(|one, next| one >= next) && self.window.holds(newest) && self.window.holds(oldest);
+        let sound = dates.is_sorted_by(|one, next| one >= next)
+            && self.window.holds(newest)
+            && self.window.holds(oldest);
         let pages = 2.0 * self.size.get() as f64 / dates.len() as f64;
-        self.terrain == Terrain::Ordered && sound && self.window.cut_after(oldest, ((newest - oldest) as f64 * pages) as i64)
+        self.terrain == Terrain::Ordered
+            && sound
+            && self.window.cut_after(oldest, ((newest - oldest) as f64 * pages) as i64)
     }
 
     fn leave_window(&mut self, entries: u64) {
@@ -168,18 +172,23 @@ mod tests {
         }
 
         fn walk(&mut self, most: u64, mut meddle: impl FnMut(&mut Vec<(u64, NaiveDateTime)>)) -> Verdict {
-            let mut walk = Walk::new(self.terrain, &Period::default(), time("2026-07-01T00:00:00"), most, None);
+            let mut walk =
+                Walk::new(self.terrain, &Period::default(), time("2026-07-01T00:00:00"), most, None);
             while let Some(ask) = walk.ask() {
                 meddle(&mut self.rows);
-                let within = |date| ask.from.is_none_or(|from| date >= from) && ask.until.is_none_or(|until| date < until);
-                let mut matching: Vec<_> = self.rows.iter().copied().filter(|(_, date)| within(*date)).collect();
+                let within = |date| {
+                    ask.from.is_none_or(|from| date >= from) && ask.until.is_none_or(|until| date < until)
+                };
+                let mut matching: Vec<_> =
+                    self.rows.iter().copied().filter(|(_, date)| within(*date)).collect();
                 if self.terrain == Terrain::Ordered {
                     matching.sort_by_key(|(_, date)| std::cmp::Reverse(*date));
                 }
                 self.scanned += matching.len() as u64;
                 self.requests += 1;
                 assert!(ask.top <= most && self.requests < 5000);
-                let (keys, dates): (Vec<_>, Vec<_>) = matching.into_iter().skip(ask.skip as usize).take(ask.top as usize).unzip();
+                let (keys, dates): (Vec<_>, Vec<_>) =
+                    matching.into_iter().skip(ask.skip as usize).take(ask.top as usize).unzip();
                 match walk.take(&Answer { keys: &keys, dates: &dates, bytes: 1, took: Duration::ZERO }) {
                     Verdict::Keep(_) => self.seen.extend(keys),
                     Verdict::Discard => {}
@@ -197,7 +206,8 @@ mod tests {
     #[test]
     fn junk_years_and_crowded_seconds_are_all_reached_in_few_requests() {
         for terrain in [Terrain::Undated, Terrain::Ordered, Terrain::RecordSets] {
-            let odd = ["0001-01-01T00:00:00", "0209-05-01T00:00:00", "2024-12-31T23:59:59", "3999-12-31T23:59:59"];
+            let odd =
+                ["0001-01-01T00:00:00", "0209-05-01T00:00:00", "2024-12-31T23:59:59", "3999-12-31T23:59:59"];
             let mut rows = Rows::new(terrain, spread(300, 900).chain(odd.map(time).repeat(120)));
             assert_eq!(rows.walk(50, |_| {}), Verdict::Keep(780), "{terrain:?}");
             assert!(rows.requests < 300, "{terrain:?}: {}", rows.requests);
@@ -242,7 +252,10 @@ mod tests {
     #[test]
     fn an_order_that_never_repeats_fails_rather_than_loops() {
         let mut random = fastrand::Rng::with_seed(1);
-        assert_eq!(Rows::new(Terrain::Undated, spread(5000, 1)).walk(10, |rows| random.shuffle(rows)), Verdict::Stuck);
+        assert_eq!(
+            Rows::new(Terrain::Undated, spread(5000, 1)).walk(10, |rows| random.shuffle(rows)),
+            Verdict::Stuck
+        );
     }
 
     #[test]

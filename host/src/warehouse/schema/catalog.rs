@@ -20,7 +20,8 @@ pub struct Existing {
 impl Existing {
     /// Whether it has the column, with its type or one that works the same.
     pub fn fits(&self, column: &Column) -> bool {
-        let fits = |ty: &String| ty == column.ty.sql() || column.ty == ColumnType::Text && ty == "character varying";
+        let fits =
+            |ty: &String| ty == column.ty.sql() || column.ty == ColumnType::Text && ty == "character varying";
         self.columns.get(&column.name).is_some_and(fits)
     }
 }

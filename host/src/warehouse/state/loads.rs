@@ -60,7 +60,9 @@ pub async fn note_arrivals(tx: &mut PgConnection) -> Result<()> {
 /// Scheduled loads that were cut short: the schedule's name and the period it had then.
 pub async fn unfinished_scheduled(db: &Database) -> Result<Vec<(String, Period)>> {
     let rows: Vec<(String, Json<Period>)> =
-        sqlx::query_as("SELECT schedule, period FROM pritok_loads WHERE schedule IS NOT NULL").fetch_all(db.pool()).await?;
+        sqlx::query_as("SELECT schedule, period FROM pritok_loads WHERE schedule IS NOT NULL")
+            .fetch_all(db.pool())
+            .await?;
     Ok(rows.into_iter().map(|(schedule, period)| (schedule, period.0)).collect())
 }
 
@@ -145,11 +147,20 @@ impl Load {
 
     /// SQL that is true where `key`, an expression, is among those seen or noted.
     pub fn has_seen(&self, key: &str) -> String {
-        format!("EXISTS (SELECT FROM pritok_load_keys WHERE (load_id, digest) = ({}, pritok_digest({key})) OFFSET 0)", self.id)
+        format!(
+            "EXISTS (SELECT FROM pritok_load_keys WHERE (load_id, digest) = ({}, pritok_digest({key})) OFFSET 0)",
+            self.id
+        )
     }
 
     /// Belongs in the transaction of the work that it records.
-    pub async fn save(&self, tx: &mut PgConnection, cursor: &serde_json::Value, rows_modified: u64, seconds: f64) -> Result<()> {
+    pub async fn save(
+        &self,
+        tx: &mut PgConnection,
+        cursor: &serde_json::Value,
+        rows_modified: u64,
+        seconds: f64,
+    ) -> Result<()> {
         sqlx::query("UPDATE pritok_loads SET cursor = $2, rows_modified = rows_modified + $3, seconds = seconds + $4 WHERE id = $1")
             .bind(self.id)
             .bind(cursor)

@@ -67,7 +67,10 @@ pub async fn look_up(conn: &mut PgConnection, objects: &mut [Object]) -> Result<
 /// The names that tables have been given.
 pub async fn of_tables(conn: &mut PgConnection) -> Result<NameScope> {
     let stored: Vec<(String, String)> =
-        sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1").bind(TABLES).fetch_all(conn).await?;
+        sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1")
+            .bind(TABLES)
+            .fetch_all(conn)
+            .await?;
     let mut scope = NameScope::default();
     stored.into_iter().for_each(|(origin, name)| scope.remember(origin, name));
     Ok(scope)

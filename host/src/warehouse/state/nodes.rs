@@ -24,9 +24,15 @@ pub struct Progress {
 }
 
 /// Each node that was ever read, and whether a cycle that began after `moment` has finished on it.
-pub async fn caught_up_since(conn: &mut PgConnection, moment: DateTime<Utc>) -> Result<Vec<(NodeRecord, bool)>> {
+pub async fn caught_up_since(
+    conn: &mut PgConnection,
+    moment: DateTime<Utc>,
+) -> Result<Vec<(NodeRecord, bool)>> {
     let rows: Vec<(String, Uuid, bool)> =
-        sqlx::query_as("SELECT plan, node, (caught_up_at > $1) IS TRUE FROM pritok_nodes").bind(moment).fetch_all(conn).await?;
+        sqlx::query_as("SELECT plan, node, (caught_up_at > $1) IS TRUE FROM pritok_nodes")
+            .bind(moment)
+            .fetch_all(conn)
+            .await?;
     Ok(rows.into_iter().map(|(plan, node, caught_up)| (NodeRecord { plan, node }, caught_up)).collect())
 }
 
@@ -73,7 +79,9 @@ impl NodeRecord {
 
     /// All that the last select brought is in the warehouse.
     pub async fn set_caught_up(&self, conn: &mut PgConnection) -> Result<()> {
-        self.query("UPDATE pritok_nodes SET caught_up_at = selected_at WHERE (plan, node) = ($1, $2)").execute(conn).await?;
+        self.query("UPDATE pritok_nodes SET caught_up_at = selected_at WHERE (plan, node) = ($1, $2)")
+            .execute(conn)
+            .await?;
         Ok(())
     }
 

@@ -82,9 +82,11 @@ pub async fn load_states(conn: &mut PgConnection, only: Option<&str>) -> Result<
     .bind(only)
     .fetch_all(conn)
     .await?;
-    let states = rows.into_iter().map(|(object, is_required, last_load, rows_modified, is_under_way, is_in_exchange)| {
-        (object, LoadState { is_required, last_load, rows_modified, is_under_way, is_in_exchange })
-    });
+    let states = rows.into_iter().map(
+        |(object, is_required, last_load, rows_modified, is_under_way, is_in_exchange)| {
+            (object, LoadState { is_required, last_load, rows_modified, is_under_way, is_in_exchange })
+        },
+    );
     Ok(states.collect())
 }
 
