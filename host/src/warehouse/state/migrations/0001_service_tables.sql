@@ -22,7 +22,6 @@ CREATE TABLE metadata_objects_1c (
     fields_en jsonb,
     full_load_is_required boolean DEFAULT false,
     last_full_load_dt timestamptz,
-    first_full_load_dt timestamptz,
     last_full_load_rows_modified bigint,
     last_full_load_minutes double precision,
     merged_on timestamptz,
