@@ -34,13 +34,13 @@ CREATE TABLE metadata_objects_1c (
 );
 
 -- A trigger, so that an order made by hand counts like any other.
-CREATE FUNCTION pritok_count_order() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION pritok_count_load_order() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     NEW.full_load_orders := OLD.full_load_orders + 1;
     RETURN NEW;
 END $$;
-CREATE TRIGGER pritok_count_order BEFORE UPDATE OF full_load_is_required ON metadata_objects_1c
-    FOR EACH ROW WHEN (NEW.full_load_is_required) EXECUTE FUNCTION pritok_count_order();
+CREATE TRIGGER pritok_count_load_order BEFORE UPDATE OF full_load_is_required ON metadata_objects_1c
+    FOR EACH ROW WHEN (NEW.full_load_is_required) EXECUTE FUNCTION pritok_count_load_order();
 
 CREATE TABLE handlers_1c (
     name text PRIMARY KEY,
