@@ -211,7 +211,10 @@ function toScalar(value) {
   if (typeof value === 'bigint') {
     return BigInt.asIntN(64, value) === value ? { tag: 'integer', val: value } : { tag: 'decimal', val: `${value}` };
   }
-  if (value instanceof Uint8Array) return { tag: 'bytes', val: value };
+  // The host's arrays are made in another realm, where `instanceof` does not reach.
+  if (ArrayBuffer.isView(value)) {
+    return { tag: 'bytes', val: new Uint8Array(value.buffer, value.byteOffset, value.byteLength) };
+  }
   if (value instanceof Date) return { tag: 'timestamptz', val: value.toISOString() };
   return { tag: 'json', val: JSON.stringify(value) };
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use database::TestDatabase;
-pub use program::{Finished, Pritok, Running};
+pub use program::{Finished, Pritok, Running, Usage};
 pub use relay::Relay;
 pub use site::{DATE, Site};
 
@@ -44,6 +44,17 @@ pub fn skip(reason: &str) {
         "SKIPPED {}: {reason}",
         std::thread::current().name().unwrap_or_default()
     );
+}
+
+/// The seeds of a randomized test: so many from 0, or those that `PRITOK_TEST_SEEDS` gives as `7` or
+/// `100..200`. Each is printed as it is taken, so a failing test shows its own last.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let number = |text: &str| text.parse::<u64>().expect("PRITOK_TEST_SEEDS is a number or a range");
+    let range = std::env::var("PRITOK_TEST_SEEDS").map_or(0..count, |given| match given.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&given)..number(&given) + 1,
+    });
+    range.inspect(|seed| println!("PRITOK_TEST_SEEDS={seed}"))
 }
 
 pub fn project_root() -> PathBuf {

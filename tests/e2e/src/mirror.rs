@@ -19,8 +19,9 @@ pub async fn compare(snapshot: &Snapshot, db: &TestDatabase) -> Result<(), Strin
     };
 
     for (name, table) in snapshot.iter().filter(|(name, _)| !name.starts_with("ExchangePlan_")) {
-        let fields: Vec<_> =
-            table.types.keys().filter(|field| table.types[*field].starts_with("Edm.")).collect();
+        // A new DataVersion alone is no change, so the stored one may be older.
+        let is_compared = |field: &&String| table.types[*field].starts_with("Edm.") && *field != "DataVersion";
+        let fields: Vec<_> = table.types.keys().filter(is_compared).collect();
         let line =
             |row| fields.iter().map(|field| stored_form(table, row, field)).collect::<Vec<_>>().join("|");
         let expected: BTreeSet<_> = table.rows.iter().filter(counts).map(line).collect();

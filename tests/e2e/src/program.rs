@@ -3,6 +3,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -19,6 +20,14 @@ pub struct Pritok {
 pub struct Running {
     child: Child,
     output: TempDir,
+    started_at: Instant,
+}
+
+/// What a whole process took.
+#[derive(Debug, Clone, Copy)]
+pub struct Usage {
+    pub took: Duration,
+    pub peak_mib: u64,
 }
 
 #[derive(Debug)]
@@ -66,10 +75,25 @@ impl Pritok {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {
+        self.spawn(Command::new(profile_dir().join("pritok")).args(arguments))
+    }
+
+    /// With a terminal for all its output, which reads as [`Running::stdout`].
+    pub fn start_on_terminal(&self, arguments: &[&str]) -> Running {
+        let line = format!("stty cols 120 rows 24; exec \"$PROGRAM\" {}", arguments.join(" "));
+        self.with("PROGRAM", profile_dir().join("pritok").display()).spawn(Command::new("script").args([
+            "-qefc",
+            &line,
+            "/dev/null",
+        ]))
+    }
+
+    /// Runs any program with these variables.
+    pub fn spawn(&self, command: &mut Command) -> Running {
         let output = tempfile::tempdir().expect("a temporary folder");
         let sink = |name| File::create(output.path().join(name)).expect("a file for output");
-        let child = Command::new(profile_dir().join("pritok"))
-            .args(arguments)
+        let started_at = Instant::now();
+        let child = command
             .env_clear()
             .envs(&self.variables)
             .stdin(Stdio::null())
@@ -77,7 +101,7 @@ impl Pritok {
             .stderr(sink("log"))
             .spawn()
             .expect("the program is not built: run the tests through scripts/test");
-        Running { child, output }
+        Running { child, output, started_at }
     }
 
     pub async fn run(&self, arguments: &[&str]) -> Finished {
@@ -99,6 +123,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn stdout(&self) -> String {
+        self.read("stdout")
+    }
+
     pub fn log(&self) -> String {
         self.read("log")
     }
@@ -117,7 +145,26 @@ impl Running {
         let child = &mut self.child;
         let status =
             eventually(async || child.try_wait().ok().flatten().ok_or("the process to end".to_owned())).await;
-        Finished { code: status.code(), stdout: self.read("stdout"), log: self.log() }
+        Finished { code: status.code(), stdout: self.stdout(), log: self.log() }
+    }
+
+    /// The most memory that it has had resident so far; 0 once it has ended.
+    pub fn peak_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
+        let kib = |line: &str| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok();
+        status.lines().find_map(kib).unwrap_or(0).div_ceil(1024)
+    }
+
+    /// Waits, with no deadline, for it to succeed.
+    pub async fn measure(mut self) -> Usage {
+        let mut peak_mib = 0;
+        while self.child.try_wait().expect("a child of this process").is_none() {
+            peak_mib = peak_mib.max(self.peak_mib());
+            tokio::time::sleep(Duration::from_millis(4)).await;
+        }
+        let took = self.started_at.elapsed();
+        self.finish().await.exited(0);
+        Usage { took, peak_mib }
     }
 
     /// Stops it with SIGTERM, after which it must exit with 0.

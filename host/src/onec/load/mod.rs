@@ -247,10 +247,10 @@ impl<'a> Run<'a> {
             let Some(page) = fetched.transpose()? else { return Ok(false) };
             let Some((page, asked, cursor)) = page else { return Ok(true) };
             self.cursor = cursor.clone();
+            progress.reach(self.cursor.entries);
             // A page that 1C fails to give must not cut short the storing of the one before.
             let next = async { Ok(fetch(cursor).await) };
             (fetched, ()) = tokio::try_join!(next, self.store(page, asked))?;
-            progress.reach(self.cursor.entries);
         }
     }
 

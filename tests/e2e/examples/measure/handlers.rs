@@ -66,7 +66,7 @@ pub async fn increment() {
         let daemon = start_mart(&site).await;
         let rebuild =
             site.db.text("SELECT round(last_full_rebuild_minutes::numeric * 60, 1) FROM handlers_1c").await;
-        println!("{rows} rows: rebuilt in {rebuild} s, peak {} MiB", crate::peak_mib(&daemon));
+        println!("{rows} rows: rebuilt in {rebuild} s, peak {} MiB", daemon.peak_mib());
         let building = "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'pritok indexes%'";
         site.db.wait_for(building, "0").await;
         site.db.execute("VACUUM ANALYZE").await;

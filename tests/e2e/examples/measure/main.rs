@@ -1,10 +1,8 @@
 //! The measurements in `docs/performance.md`. `scripts/measure` builds and runs this.
 
 mod handlers;
+mod loads;
 mod metadata;
-mod package;
-
-use pritok_e2e::Running;
 
 #[tokio::main]
 async fn main() {
@@ -19,17 +17,10 @@ async fn main() {
     if wants("increment") {
         handlers::increment().await;
     }
-    if wants("package") {
-        package::measure().await;
+    if wants("load") {
+        loads::memory().await;
     }
-}
-
-/// The most memory that the process has had resident so far.
-fn peak_mib(process: &Running) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()))
-        .expect("a running process on Linux");
-    let kib = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-    kib.expect("VmHWM").div_ceil(1024)
+    if wants("scanning") {
+        loads::scanning().await;
+    }
 }

@@ -36,6 +36,6 @@ pub async fn measure() {
         types.load(Ordering::Relaxed),
         log.lines().find_map(|line| line.split_once("objects in ")).expect("a line about $metadata").1,
         asked_at(RequestKind::Select) - asked_at(RequestKind::Metadata),
-        crate::peak_mib(&daemon),
+        daemon.peak_mib(),
     );
 }

@@ -86,8 +86,12 @@ fn change_something(site: &Site, products: &Site, random: &mut fastrand::Rng) {
 
 #[tokio::test]
 async fn marts_converge_through_slow_overlapping_writers_crashes_and_rebuilds() {
-    let seed = std::env::var("PRITOK_TEST_SEED").map_or(2026, |seed| seed.parse().unwrap());
-    println!("PRITOK_TEST_SEED={seed}");
+    for seed in pritok_e2e::seeds(1) {
+        converge(seed).await;
+    }
+}
+
+async fn converge(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     // Two bases feed one warehouse, so that their writes overlap.
     let site = cached(Site::trade().await);

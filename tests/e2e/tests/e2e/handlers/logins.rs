@@ -46,7 +46,7 @@ async fn a_narrow_role_merges_signals_and_commits_its_state_with_the_documented_
     depot.db.wait_for("SELECT count(last_run_at) FROM handlers_1c", "2").await;
     depot.product(1, "NULL").await;
     depot.db.wait_for("SELECT who FROM sales.copy", &role).await;
-    daemon.wait_for_log(r#"{"copied":1}"#).await;
+    daemon.wait_for_log("copied bigint = [[1]]").await;
     depot.wait_for_state("A", "update_is_required, last_error", "f|NULL").await;
 }
 

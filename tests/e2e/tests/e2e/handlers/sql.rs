@@ -68,7 +68,7 @@ async fn results_have_columns_cursors_have_batches_and_errors_have_their_state()
         { sql = 'INSERT INTO source (id) VALUES (2)' }]";
     let depot = Depot::probing(&probe("A", "result_mib = 1", actions)).await;
     let run = depot.once().await.logged("handler{name=A}: id integer, value text, n numeric = []");
-    run.logged(r#"{"random_page_cost":"1.1"}"#)
+    run.logged(r#"random_page_cost text = [["1.1"]]"#)
         .logged("batches [4000, 4000, 4000, 4000, 4000]")
         .logged(r#"caught Some("23505")"#);
     assert_eq!(depot.db.text("SELECT id FROM source").await, "2");
