@@ -20,7 +20,8 @@ pub async fn compare(snapshot: &Snapshot, db: &TestDatabase) -> Result<(), Strin
 
     for (name, table) in snapshot.iter().filter(|(name, _)| !name.starts_with("ExchangePlan_")) {
         // A new DataVersion alone is no change, so the stored one may be older.
-        let is_compared = |field: &&String| table.types[*field].starts_with("Edm.") && *field != "DataVersion";
+        let is_compared =
+            |field: &&String| table.types[*field].starts_with("Edm.") && *field != "DataVersion";
         let fields: Vec<_> = table.types.keys().filter(is_compared).collect();
         let line =
             |row| fields.iter().map(|field| stored_form(table, row, field)).collect::<Vec<_>>().join("|");

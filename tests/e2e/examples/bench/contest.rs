@@ -143,9 +143,10 @@ pub async fn assert_agreement(db: &TestDatabase) {
               FROM pg_attribute WHERE attrelid = 'peer.{table}'::regclass AND attnum > 0 AND NOT attisdropped
                 AND attname NOT IN ('merged_on', 'inserted_on', 'exchange_message_no')"
         )).await;
-        let [ours, theirs] =
-            ["public", "peer"].map(|schema| format!("SELECT {columns} FROM {schema}.{table} WHERE NOT is_deleted_or_empty"));
-        let differing = format!("({ours} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL {ours}) LIMIT 2");
+        let [ours, theirs] = ["public", "peer"]
+            .map(|schema| format!("SELECT {columns} FROM {schema}.{table} WHERE NOT is_deleted_or_empty"));
+        let differing =
+            format!("({ours} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL {ours}) LIMIT 2");
         assert_eq!(db.rows(&differing).await, [""; 0], "the tools disagree on {table}");
     }
 }

@@ -30,8 +30,11 @@ async fn main() {
         if !wants(part) {
             continue;
         }
-        let contest =
-            |copies| Contest { way, metadata: samples.metadata.clone(), entries: Entries::repeated(feed, 0..copies) };
+        let contest = |copies| Contest {
+            way,
+            metadata: samples.metadata.clone(),
+            entries: Entries::repeated(feed, 0..copies),
+        };
         let title = format!("{part} of {} entries", samples.source);
         let (db, ours) = time_pritok(&title, &contest(copies), RUNS).await;
         if let Some(home) = &peer {
@@ -66,11 +69,18 @@ async fn time_pritok(title: &str, contest: &Contest, runs: usize) -> (TestDataba
         took: median(outcomes.iter().map(|outcome| of(outcome).took).collect()),
         peak_mib: outcomes.iter().map(|outcome| of(outcome).peak_mib).max().unwrap_or(0),
     };
-    let outcome = Outcome { new: usage(|one| one.new), unchanged: usage(|one| one.unchanged), requests: outcomes[0].requests };
+    let outcome = Outcome {
+        new: usage(|one| one.new),
+        unchanged: usage(|one| one.unchanged),
+        requests: outcomes[0].requests,
+    };
     println!("\n{title}: {} MB, {rows} rows", contest.entries.megabytes());
     report("Pritok", &outcome);
     let floor = median(floors);
-    println!("  COPY: {floor:.2?}; new rows take Pritok {:.1} times as long", outcome.new.took.div_duration_f64(floor));
+    println!(
+        "  COPY: {floor:.2?}; new rows take Pritok {:.1} times as long",
+        outcome.new.took.div_duration_f64(floor)
+    );
     (db, outcome)
 }
 
@@ -81,7 +91,10 @@ fn median(mut times: Vec<Duration>) -> Duration {
 
 fn report(tool: &str, Outcome { new, unchanged, requests }: &Outcome) {
     let peak = new.peak_mib.max(unchanged.peak_mib);
-    println!("  {tool}: new {:.2?}, unchanged {:.2?}, peak {peak} MiB, {requests} requests", new.took, unchanged.took);
+    println!(
+        "  {tool}: new {:.2?}, unchanged {:.2?}, peak {peak} MiB, {requests} requests",
+        new.took, unchanged.took
+    );
 }
 
 fn times_as_long(slower: &Outcome, faster: &Outcome) -> String {

@@ -65,7 +65,8 @@ impl Base {
         let text = match (path.rsplit('/').next().unwrap_or_default(), &self.set) {
             ("$metadata", _) => return vec![self.metadata.clone()],
             ("SelectChanges", _) => {
-                (self.selected_at, self.sent) = (Some(Instant::now()), option("MessageNo=").expect("a number"));
+                (self.selected_at, self.sent) =
+                    (Some(Instant::now()), option("MessageNo=").expect("a number"));
                 match self.packages.front() {
                     Some(package) => return package.clone(),
                     None => "<feed xmlns='http://www.w3.org/2005/Atom'/>".to_owned(),
@@ -82,7 +83,9 @@ impl Base {
             }] })
             .to_string(),
             ("$count", Some(set)) => set.count().to_string(),
-            (_, Some(set)) => return set.feed(option("$skip=").unwrap_or(0), option("$top=").unwrap_or(usize::MAX)),
+            (_, Some(set)) => {
+                return set.feed(option("$skip=").unwrap_or(0), option("$top=").unwrap_or(usize::MAX));
+            }
             (_, None) => panic!("the benchmark does not expect {target}"),
         };
         vec![text.into()]

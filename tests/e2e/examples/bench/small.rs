@@ -14,7 +14,8 @@ const PACKAGES: u64 = 100;
 
 pub async fn measure(samples: &Samples, rows: u64) {
     let (db, server) = (TestDatabase::create().await, Server::start(samples.metadata.clone()).await);
-    let package = |feed: &str, number: u64| Entries::repeated(feed, number * 10..number * 10 + 10).feed(0, ENTRIES);
+    let package =
+        |feed: &str, number: u64| Entries::repeated(feed, number * 10..number * 10 + 10).feed(0, ENTRIES);
     server.base().packages.push_back(package(&samples.orders, PACKAGES));
     let pritok = pritok(&db, &server).with("CDC1C_POLL_INTERVAL", 0.05);
     pritok.ok(&["--once"]).await;
@@ -23,13 +24,20 @@ pub async fn measure(samples: &Samples, rows: u64) {
     db.execute("VACUUM ANALYZE").await;
     db.execute("CHECKPOINT").await;
 
-    println!("\n{PACKAGES} packages of {ENTRIES} entries into {} tables of {rows} rows each, from select to acknowledgement", tables.len());
+    println!(
+        "\n{PACKAGES} packages of {ENTRIES} entries into {} tables of {rows} rows each, from select to acknowledgement",
+        tables.len()
+    );
     let _daemon = pritok.start(&["--only", "replication"]);
-    let edited = samples.orders.replace("<d:Сумма>", "<d:Сумма>1").replace("<d:СуммаДокумента>", "<d:СуммаДокумента>1");
+    let edited = samples
+        .orders
+        .replace("<d:Сумма>", "<d:Сумма>1")
+        .replace("<d:СуммаДокумента>", "<d:СуммаДокумента>1");
     for (kind, feed) in [("new", &samples.orders), ("changed", &edited), ("unchanged", &edited)] {
         server.base().packages.extend((0..PACKAGES).map(|number| package(feed, number)));
         until("the packages to be stored", || server.base().packages.is_empty()).await;
-        let mut turns: Vec<Duration> = server.base().turns.iter().rev().take(PACKAGES as usize).copied().collect();
+        let mut turns: Vec<Duration> =
+            server.base().turns.iter().rev().take(PACKAGES as usize).copied().collect();
         turns.sort();
         let at = |percent: usize| turns[(turns.len() - 1) * percent / 100];
         println!("  {kind}: median {:.1?}, 95th percentile {:.1?}, most {:.1?}", at(50), at(95), at(100));
@@ -46,7 +54,10 @@ async fn fill(db: &TestDatabase, table: &str, rows: u64) {
     let (names, types): (Vec<_>, Vec<_>) = key.iter().filter_map(|column| column.split_once('|')).unzip();
     let lines = if types.contains(&"bigint") { 5 } else { 1 };
     let value = |ty: &&str| match *ty {
-        "uuid" => format!("(lpad(to_hex(n / {lines} * {}), 8, '0') || repeat('0', 24))::uuid", u64::from(u32::MAX) / rows * lines),
+        "uuid" => format!(
+            "(lpad(to_hex(n / {lines} * {}), 8, '0') || repeat('0', 24))::uuid",
+            u64::from(u32::MAX) / rows * lines
+        ),
         "bigint" => "n % 5 + 1".to_owned(),
         "text" => "'Document_ЗаказКлиента'".to_owned(),
         _ => "'2020-01-01'".to_owned(),

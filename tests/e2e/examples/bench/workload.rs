@@ -98,6 +98,10 @@ impl Entries {
     /// A feed in pieces, none of them copied.
     pub fn feed(&self, skip: usize, top: usize) -> Vec<Bytes> {
         let start = |entry: usize| self.starts[entry.min(self.count())];
-        vec![self.head.clone(), self.body.slice(start(skip)..start(skip.saturating_add(top))), "</feed>".into()]
+        vec![
+            self.head.clone(),
+            self.body.slice(start(skip)..start(skip.saturating_add(top))),
+            "</feed>".into(),
+        ]
     }
 }
