@@ -35,6 +35,8 @@ pub enum ErrorKind {
     SchemaBlocked,
     /// Another process holds the node, the object or the handler.
     Taken,
+    /// The process was frozen for a while.
+    Paused,
     /// A plugin could not be loaded, or its call failed; the message gives what is known.
     Handler,
     Spool,

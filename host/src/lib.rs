@@ -7,6 +7,8 @@ pub mod coordination;
 pub mod daemon;
 pub mod database;
 pub mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod handlers;
 pub mod model;
 pub mod onec;

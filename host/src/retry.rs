@@ -61,6 +61,7 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
         }
         DatabaseUnsupported => (Never, ""),
         Taken => (Soon, "Let the other process finish, or stop it."),
+        Paused => (Soon, "If it repeats, check that the machine is not swapping or being suspended."),
         Handler => (Soon, ""),
         Spool => (Soon, "Free space in the temporary folder, or point PRITOK_SPOOL_DIR at another."),
         Internal => (Slowly, "This is a fault in Pritok: please report it."),

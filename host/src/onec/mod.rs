@@ -5,6 +5,8 @@ mod base;
 mod client;
 mod complaint;
 pub mod exchange;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod intake;
 pub mod load;
 mod metadata;

@@ -47,6 +47,12 @@ impl ReplyWriter {
 }
 
 impl Reply {
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn of(bytes: &[u8]) -> io::Result<Self> {
+        let file = tempfile::tempfile()?;
+        file.write_all_at(bytes, 0).map(|()| Self { file, len: bytes.len() as u64, took: Duration::ZERO })
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }

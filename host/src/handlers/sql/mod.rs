@@ -1,7 +1,7 @@
 //! The SQL that a plugin runs in its transaction, within its limits.
 
 mod fault;
-mod lexer;
+pub(crate) mod lexer;
 mod merge;
 mod value;
 

@@ -41,7 +41,7 @@ enum Property {
 
 fn property(tag: &BytesStart<'_>, layout: &RowLayout) -> Property {
     let is_set = |name| xml::attribute(tag, name).is_some_and(|value| matches!(&*value, "true" | "1"));
-    match layout.slots.get(xml::name(tag)) {
+    match layout.slots.get(xml::name(tag).as_bytes()) {
         Some(&slot) => Property::Known {
             slot,
             is_null: !tag.attributes_raw().is_empty() && (is_set("null") || is_set("nil")),
@@ -91,7 +91,9 @@ impl EntryReader {
     pub fn read(&mut self, xml: &mut Xml<impl Read>, layout: &Layout, batch: &mut Batch) -> XmlResult<()> {
         xml.take_stray_text();
         let mut head = std::mem::take(&mut self.head);
-        while let Some(property) = xml.child(|tag| property(tag, &layout.head))? {
+        while let Some(property) =
+            self.next_property(xml, &layout.head, &layout.object.tables[0], &mut head)?
+        {
             match property {
                 Property::Known { slot: Slot::Collection(at), .. } => {
                     self.read_collection(xml, layout, at, batch)?
@@ -104,6 +106,22 @@ impl EntryReader {
             self.fail(format!("{} has text where elements should be", layout.object.name));
         }
         Ok(())
+    }
+
+    /// Takes plain values into the row, and enters the first property that needs more care.
+    #[inline]
+    fn next_property(
+        &self,
+        xml: &mut Xml<impl Read>,
+        layout: &RowLayout,
+        table: &Table,
+        row: &mut Row,
+    ) -> XmlResult<Option<Property>> {
+        while xml.plain_child(|name, text| match layout.slots.get(name) {
+            Some(&Slot::Column(at)) => row.take_plain(table, at, text, self.max_row_bytes),
+            _ => false,
+        }) {}
+        xml.child(|tag| property(tag, layout))
     }
 
     #[inline]
@@ -161,7 +179,7 @@ impl EntryReader {
                 ));
             }
             row.begin(&collection.row);
-            while let Some(property) = xml.child(|tag| property(tag, &collection.row))? {
+            while let Some(property) = self.next_property(xml, &collection.row, table, &mut row)? {
                 self.read_property(xml, property, table, &mut row)?;
             }
             if self.fault.is_none() {

@@ -9,6 +9,8 @@ mod notes;
 mod row;
 mod row_keys;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use address::Address;
 pub use entry::add_deletions;
 pub use feed::{Feed, Rules, read};
 pub use notes::{Expected, Notes, key_hash};

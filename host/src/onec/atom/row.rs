@@ -34,10 +34,21 @@ impl Row {
         self.spans.resize(layout.cells.len(), None);
     }
 
-    pub fn set(&mut self, at: usize, text: &str) {
+    #[inline]
+    pub fn set(&mut self, at: usize, text: impl AsRef<[u8]>) {
         let start = self.texts.len();
-        self.texts.extend_from_slice(text.as_bytes());
+        self.texts.extend_from_slice(text.as_ref());
         self.spans[at] = Some(start..self.texts.len());
+    }
+
+    /// Sets a value, unless [`Self::read`] would do anything else with it.
+    #[inline]
+    pub fn take_plain(&mut self, table: &Table, at: usize, text: &[u8], limit: usize) -> bool {
+        let is_plain = table.columns[at].ty != ColumnType::Jsonb && self.texts.len() + text.len() <= limit;
+        if is_plain {
+            self.set(at, text);
+        }
+        is_plain
     }
 
     /// Reads the open element as the value of a column. Of two, the later stands.

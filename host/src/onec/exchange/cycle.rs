@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use sqlx::PgConnection;
 use tokio_util::sync::CancellationToken;
 
+use super::pause::unless_paused;
 use super::position::{Position, locate};
 use crate::config::ExchangeSettings;
 use crate::coordination::ownership::Ownership;
 use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::onec::atom::Expected;
 use crate::onec::base::Base;
-use crate::onec::client::Request;
+use crate::onec::client::{Failure, Request};
 use crate::onec::intake::{self, Intake};
 use crate::onec::nodes::Node;
 use crate::onec::reply::Reply;
@@ -118,9 +119,8 @@ impl Cycle<'_> {
         if self.stop.is_cancelled() {
             return Ok(None);
         }
-        self.record.set_select_open(conn, true).await?;
-        let Some(fetched) = self.patiently(self.base.client.fetch(&self.call("SelectChanges", number))).await
-        else {
+        let recording = self.record.set_select_open(conn, true);
+        let Some(fetched) = self.send(recording, self.call("SelectChanges", number)).await? else {
             return Ok(None);
         };
         match &fetched {
@@ -165,14 +165,30 @@ impl Cycle<'_> {
     }
 
     async fn acknowledge(&self, owner: &mut Ownership, number: i64) -> Result<()> {
-        owner.confirm().await?;
-        let Some(answer) =
-            self.patiently(self.base.client.fetch(&self.call("NotifyChangesReceived", number))).await
+        let Some(answer) = self.send(owner.confirm(), self.call("NotifyChangesReceived", number)).await?
         else {
             return Ok(());
         };
         answer.map_err(|failure| failure.error.during(format!("acknowledging package {number}")))?;
         self.record.set_received(&mut owner.conn, number).await
+    }
+
+    /// Sends a request right after `proof`, a step that succeeds only while this process holds the node.
+    /// No lock fences 1C: a process that froze in between may have a successor by now, which waits for
+    /// a stray request no longer than the settle time. `None` when the daemon is stopping.
+    async fn send(
+        &self,
+        proof: impl Future<Output = Result<()>>,
+        request: Request,
+    ) -> Result<Option<Result<Reply, Failure>>> {
+        let sending = async {
+            proof.await?;
+            Ok(self.patiently(self.base.client.fetch(&request)).await)
+        };
+        unless_paused(self.settings.settle_time / 2, sending).await.unwrap_or_else(|| {
+            let message = "this process stood still during a request to 1C, and gives the request up";
+            Err(Error::new(ErrorKind::Paused, message))
+        })
     }
 
     async fn patiently<T>(&self, request: impl Future<Output = T>) -> Option<T> {

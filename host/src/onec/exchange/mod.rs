@@ -1,6 +1,7 @@
 //! Following one node of an exchange plan.
 
 mod cycle;
+mod pause;
 mod position;
 
 use std::sync::{Arc, Weak};

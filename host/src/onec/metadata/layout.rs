@@ -45,7 +45,8 @@ pub struct Collection {
 /// How the properties of one element fill the columns of a table, by position.
 #[derive(Debug, Default)]
 pub struct RowLayout {
-    pub slots: FxHashMap<Box<str>, Slot>,
+    /// By the property's name.
+    pub slots: FxHashMap<Box<[u8]>, Slot>,
     pub cells: Vec<Cell>,
     pub deletion_mark: Option<usize>,
     pub active: Option<usize>,
@@ -122,7 +123,7 @@ pub fn build(edmx: &Edmx, name: &str, entity: &Structure) -> Result<Layout, Stri
     };
     let mut collections = Vec::new();
     for property in entity.properties.iter().filter(|property| property.row_type().is_some()) {
-        if head.slots.insert(property.name.clone(), Slot::Collection(collections.len())).is_some() {
+        if head.slots.insert(property.name.as_bytes().into(), Slot::Collection(collections.len())).is_some() {
             return Err(format!("$metadata declares {name}.{} twice", property.name));
         }
         let (table, row) = shaper.collection(name, entity, property)?;
@@ -180,7 +181,7 @@ impl Shaper<'_> {
         let origin = if self.form == Form::RecordSet { object } else { &row_name };
         let (mut table, mut row) = self.table(origin, row_type, &key)?;
         for field in &self.group {
-            row.slots.insert(field.name.clone(), Slot::Repeated);
+            row.slots.insert(field.name.as_bytes().into(), Slot::Repeated);
         }
         if self.form == Form::RecordSet {
             resources::mark(self.edmx, &mut table);
@@ -199,10 +200,10 @@ impl Shaper<'_> {
         let mut strings = FxHashSet::default();
         for property in self.group.iter().copied().chain(&structure.properties) {
             match column_type(self.edmx, property) {
-                _ if row.slots.contains_key(&property.name) || property.row_type().is_some() => {}
-                None => drop(row.slots.insert(property.name.clone(), Slot::Stream)),
+                _ if row.slots.contains_key(property.name.as_bytes()) || property.row_type().is_some() => {}
+                None => drop(row.slots.insert(property.name.as_bytes().into(), Slot::Stream)),
                 Some(ty) => {
-                    row.slots.insert(property.name.clone(), Slot::Column(columns.len()));
+                    row.slots.insert(property.name.as_bytes().into(), Slot::Column(columns.len()));
                     row.cells.push(Cell { reading: Reading::Plain, in_key: false });
                     columns.push(column(&property.name, ty));
                     strings.extend((&*property.ty == "Edm.String").then_some(&*property.name));
@@ -254,7 +255,7 @@ impl Shaper<'_> {
             }
             row.cells[value_at].reading = Reading::Composite { type_at };
             let mut origin = format!("{field}_Guid");
-            while row.slots.contains_key(origin.as_str()) {
+            while row.slots.contains_key(origin.as_bytes()) {
                 origin.push('_');
             }
             columns.push(column(&origin, ColumnType::Uuid));
@@ -282,7 +283,7 @@ impl Layout {
 
 impl RowLayout {
     pub fn column(&self, property: &str) -> Option<usize> {
-        match self.slots.get(property) {
+        match self.slots.get(property.as_bytes()) {
             Some(Slot::Column(at)) => Some(*at),
             _ => None,
         }

@@ -1,5 +1,6 @@
 //! A pull reader for 1C's XML that builds no tree and needs the same memory for any document.
 
+mod leaf;
 mod text;
 mod window;
 
@@ -115,6 +116,16 @@ impl<R: Read> Xml<R> {
         let child = self.advance(&mut blank, look);
         self.stray_text |= !blank.0;
         child
+    }
+
+    /// A shortcut past the next child, where that is plain text and `take` accepts its name and text.
+    /// `take` must accept only names that it knows.
+    #[inline]
+    pub fn plain_child(&mut self, take: impl FnOnce(&[u8], &[u8]) -> bool) -> bool {
+        let window = self.reader.get_mut();
+        let leaf = leaf::find(window.buffered()).filter(|_| !self.self_closed && self.depth < MAX_DEPTH);
+        let length = leaf.filter(|leaf| take(leaf.name, leaf.text)).map(|leaf| leaf.length);
+        length.inspect(|length| window.consume(*length)).is_some()
     }
 
     /// Appends the open element's text to `out`, which stays within `limit` bytes, and leaves the element.
@@ -233,6 +244,8 @@ pub fn attribute<'a>(tag: &'a BytesStart<'_>, name: &str) -> Option<Cow<'a, str>
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     /// Gives one byte at a time, so that every marker is split between reads.
@@ -252,6 +265,34 @@ mod tests {
         xml.finish()?;
         assert!(out.len() <= limit);
         Ok(text.map(|()| String::from_utf8(out).unwrap()))
+    }
+
+    /// The names and texts of the root's children.
+    fn children(document: &str, shortcut: bool) -> XmlResult<Vec<(Vec<u8>, Option<Vec<u8>>)>> {
+        let (mut xml, mut found) = (Xml::new(document.as_bytes())?, Vec::new());
+        xml.root(|_| ())?;
+        loop {
+            let take = |name: &[u8], text: &[u8]| {
+                let is_known = shortcut && [&b"a"[..], "я".as_bytes()].contains(&name);
+                found.extend(is_known.then(|| (name.to_vec(), Some(text.to_vec()))));
+                is_known
+            };
+            if !xml.plain_child(take) {
+                let Some(name) = xml.child(|tag| name(tag).into())? else { return Ok(found) };
+                let mut text = Vec::new();
+                found.push((name, xml.text(&mut text, 99)?.ok().map(|()| text)));
+            }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn the_shortcut_reads_what_the_parser_reads(
+            body in r"(<d:a>[1 >\r]{0,2}(&lt;)?</d:a>|<я>[я\n]?</(d:)?я>|<(d:|:|d:d:|b c:|!|\?)?a( n='/>')?/>|<a>|</a>|<!--|-->|[ \n1]){0,6}"
+        ) {
+            let read = |shortcut| children(&format!("<r>{body}</r>"), shortcut).map_err(|error| error.to_string());
+            prop_assert_eq!(read(true), read(false));
+        }
     }
 
     #[test]

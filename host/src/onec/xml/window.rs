@@ -24,13 +24,18 @@ impl<R: Read> Window<R> {
         self.offset + self.start as u64
     }
 
+    #[inline]
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
     /// The unread bytes: at least `wanted` of them, unless the input ends first.
     #[inline]
     pub fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.end - self.start < wanted {
             self.refill(wanted)?;
         }
-        Ok(&self.buffer[self.start..self.end])
+        Ok(self.buffered())
     }
 
     #[cold]

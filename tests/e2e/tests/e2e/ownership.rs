@@ -104,3 +104,32 @@ async fn a_holder_that_waits_longer_than_its_lease_keeps_the_node() {
     holder.wait_for_log("stored package 2").await;
     assert!(!standby.log().contains("lease run out"));
 }
+
+#[tokio::test]
+async fn a_reader_that_froze_just_before_its_select_does_not_send_it_on_waking() {
+    let site = Site::trade().await;
+    site.once().await;
+    site.onec.clear_requests();
+    site.db
+        .execute(
+            "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$;
+             CREATE TRIGGER gate AFTER UPDATE ON pritok_nodes
+             FOR EACH ROW WHEN (NEW.select_is_open) EXECUTE FUNCTION gate()",
+        )
+        .await;
+    let gate = site.db.hold("SELECT pg_advisory_xact_lock(1)").await;
+    let reader = site.pritok.with("PRITOK_SETTLE_TIME", 2).start(&["--once"]);
+    site.db.wait_for_blocked(1).await;
+    reader.signal("STOP");
+    drop(gate);
+    site.db
+        .wait_for(
+            "SELECT clock_timestamp() > selected_at + '1.5 s' FROM pritok_nodes WHERE select_is_open",
+            "t",
+        )
+        .await;
+    reader.signal("CONT");
+    reader.finish().await.exited(1).logged("stood still");
+    assert_eq!(site.numbers(RequestKind::Select), [0; 0]);
+}
