@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 
 use chrono::NaiveDateTime;
 
+use super::table::ColumnType;
+
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = &[0xff, 0xff];
 
-const TEXT_OID: i32 = 25;
 /// From 1970 to 2000, where PostgreSQL's timestamps begin.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 /// Far beyond any source's numbers, and well within `numeric`.
@@ -50,11 +51,16 @@ pub fn jsonb(out: &mut Vec<u8>, json: &str) {
     });
 }
 
+/// What comes before the elements of an array of one dimension, which may hold NULLs.
+pub fn array_head(out: &mut Vec<u8>, element_oid: u32, count: usize) {
+    for word in [1, 1, element_oid, count as u32, 1] {
+        out.extend_from_slice(&word.to_be_bytes());
+    }
+}
+
 pub fn text_array(out: &mut Vec<u8>, items: &[String]) {
     sized(out, |out| {
-        for word in [1, 0, TEXT_OID, items.len() as i32, 1] {
-            out.extend_from_slice(&word.to_be_bytes());
-        }
+        array_head(out, ColumnType::Text.oids().0, items.len());
         for item in items {
             bytes(out, item.as_bytes());
         }
@@ -67,6 +73,27 @@ fn sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     write(out);
     let size = (out.len() - start - 4) as i32;
     out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+}
+
+/// The first field of `bytes` with its length, and what follows it.
+#[inline]
+fn split_field(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    bytes.split_at_checked(4 + i32::from_be_bytes(*bytes.first_chunk()?).max(0) as usize)
+}
+
+/// Takes whole rows apart again.
+pub fn rows(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (count, fields) = bytes.split_first_chunk()?;
+        let after = (0..u16::from_be_bytes(*count)).try_fold(fields, |rest, _| Some(split_field(rest)?.1))?;
+        bytes.split_off(..bytes.len() - after.len())
+    })
+}
+
+/// A row's fields, each with its length.
+pub fn fields(row: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(row.get(2..).and_then(split_field), |(_, rest)| split_field(rest))
+        .map(|(field, _)| field)
 }
 
 /// A decimal number, borrowed from its text so that no digit passes through a float.

@@ -48,6 +48,21 @@ impl ColumnType {
             Self::Jsonb => "jsonb",
         }
     }
+
+    /// The type's own, and that of an array of it.
+    pub fn oids(self) -> (u32, u32) {
+        match self {
+            Self::Boolean => (16, 1000),
+            Self::SmallInt => (21, 1005),
+            Self::Integer => (23, 1007),
+            Self::BigInt => (20, 1016),
+            Self::Numeric => (1700, 1231),
+            Self::Text => (25, 1009),
+            Self::Timestamp => (1114, 1115),
+            Self::Uuid => (2950, 2951),
+            Self::Jsonb => (3802, 3807),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -80,7 +80,7 @@ impl Comparison<'_> {
         .await?;
         for (object, rows) in batch.objects.iter().zip(&batch.rows) {
             for (table, rows) in object.tables.iter().zip(rows) {
-                let stage = Stage::fill(&mut tx, table, &batch.spool, *rows, false).await?;
+                let stage = Stage::fill(&mut tx, table, &batch.spool, *rows, |_| true).await?;
                 let stored = Stored::of(self.db, table, existing.get(&table.name));
                 run(&mut tx, format!("INSERT INTO pritok_found {}", differences(table, &stored))).await?;
                 stage.remove(&mut tx).await?;

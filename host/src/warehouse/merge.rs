@@ -81,9 +81,33 @@ impl Merge<'_> {
         if !self.compared.is_empty() {
             counts.updated = run(tx, self.update(&self.same_key())).await?;
         }
-        counts.inserted =
-            run(tx, format!("{} ON CONFLICT ({}) DO NOTHING", self.insert(), idents("", &self.key))).await?;
+        counts.inserted = run(tx, self.insert_new()).await?;
         Ok(counts)
+    }
+
+    /// A query that defines the stage as `rows`, does all that [`Self::run`] does, and gives the counts.
+    /// The three steps touch different rows, so their order does not matter.
+    pub fn in_one_statement(&self, rows: &str) -> String {
+        let steps = [
+            ("deleted", self.absent.as_ref().map(|absent| self.flag(absent))),
+            ("updated", (!self.compared.is_empty()).then(|| self.update(&self.same_key()))),
+            ("inserted", Some(self.insert_new())),
+        ];
+        let (steps, counts): (String, Vec<_>) = steps
+            .into_iter()
+            .map(|(name, step)| match step {
+                Some(step) => (
+                    format!(", {name} AS ({step} RETURNING 1)"),
+                    format!("(SELECT count(*) FROM {name}) AS {name}"),
+                ),
+                None => (String::new(), format!("0::bigint AS {name}")),
+            })
+            .unzip();
+        format!("WITH {} AS MATERIALIZED ({rows}){steps} SELECT {}", self.stage, counts.join(", "))
+    }
+
+    fn insert_new(&self) -> String {
+        format!("{} ON CONFLICT ({}) DO NOTHING", self.insert(), idents("", &self.key))
     }
 
     fn stamp(&self) -> String {

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
 
-use super::batch::Batch;
+use super::batch::{Batch, EntrySet};
 use super::merge::Counts;
-use super::stage::Stage;
+use super::stage::Writing;
 use crate::coordination::locks::{self, Lock};
 use crate::coordination::signals::Cause;
 use crate::coordination::writes::Write;
@@ -65,20 +65,16 @@ impl<'a> Storing<'a> {
 
     /// `message_no` is 0 for rows that no package brought.
     pub async fn merge(&mut self, message_no: i64) -> Result<Vec<Merged>> {
-        let any_skipped = skip_overtaken(&mut self.tx).await?;
+        let skipped = skipped_entries(&mut self.tx).await?;
         let stamp = self.write.stamp(&mut self.tx).await?;
         let mut merged = Vec::new();
         for (object, rows) in self.batch.objects.iter().zip(&self.batch.rows) {
             for (table, rows) in object.tables.iter().zip(rows) {
                 let start = Instant::now();
-                let merging = async {
-                    let stage =
-                        Stage::fill(&mut self.tx, table, &self.batch.spool, *rows, any_skipped).await?;
-                    let counts = stage.merge(self.db, message_no, stamp).run(&mut self.tx).await?;
-                    stage.remove(&mut self.tx).await.map(|()| counts)
-                };
-                let counts =
-                    merging.await.map_err(|error| error.during(format!("merging into {}", table.name)))?;
+                let writing =
+                    Writing { table, target: self.db.relation(&table.name), rows: *rows, message_no, stamp };
+                let counts = writing.run(&mut self.tx, object, &self.batch.spool, &skipped).await;
+                let counts = counts.map_err(|error| error.during(format!("merging into {}", table.name)))?;
                 merged.push(Merged {
                     origin: table.origin.clone(),
                     table: table.name.clone(),
@@ -109,17 +105,15 @@ pub(super) async fn stage_arrivals(tx: &mut PgConnection, batch: &Batch) -> Resu
     batch.spool.copy_into(tx, batch.arrivals, "pritok_arrivals (entry, object, key, fault)").await
 }
 
-/// When a key comes twice, the later entry wins, whole. Tells whether any entry is now skipped.
-async fn skip_overtaken(tx: &mut PgConnection) -> Result<bool> {
-    let any_skipped = sqlx::query_scalar(
-        "WITH overtaken AS (
-             UPDATE pritok_arrivals SET skipped = true WHERE entry IN (
-                 SELECT entry FROM (
-                     SELECT entry, max(entry) OVER (PARTITION BY object, key) AS latest
-                     FROM pritok_arrivals WHERE fault IS NULL AND NOT skipped) ranked
-                 WHERE entry < latest)
-             RETURNING entry)
-         SELECT EXISTS (SELECT FROM overtaken) OR EXISTS (SELECT FROM pritok_arrivals WHERE skipped)",
-    );
-    Ok(any_skipped.persistent(false).fetch_one(tx).await?)
+/// The entries that were marked as skipped. And when a key comes twice, the later entry wins, whole.
+async fn skipped_entries(tx: &mut PgConnection) -> Result<EntrySet> {
+    tx.execute(
+        "UPDATE pritok_arrivals SET skipped = true WHERE entry IN (
+             SELECT entry FROM (
+                 SELECT entry, max(entry) OVER (PARTITION BY object, key) AS latest
+                 FROM pritok_arrivals WHERE fault IS NULL AND NOT skipped) ranked
+             WHERE entry < latest)",
+    )
+    .await?;
+    EntrySet::select(tx, "SELECT entry FROM pritok_arrivals WHERE skipped").await
 }

@@ -1,6 +1,7 @@
 //! A package or a page, decoded and ready to be staged. It is built with no database at hand, and
 //! takes the same memory whatever its size.
 
+mod entry_set;
 mod pending;
 mod spool;
 
@@ -8,6 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use entry_set::EntrySet;
 use pending::{Pending, RowHead};
 pub use spool::{Spool, StreamId};
 
@@ -46,7 +48,28 @@ pub struct Reject {
     pub reason: String,
 }
 
-/// A table's rows: the entry's number, the kind, the flag, and then the table's columns.
+/// A `COPY` row of a table's stream: the entry's number, the kind, the flag, and then the table's columns.
+#[derive(Clone, Copy)]
+pub struct StagedRow<'a>(&'a [u8]);
+
+impl<'a> StagedRow<'a> {
+    pub fn entry(self) -> u32 {
+        u32::from_be_bytes([self.0[6], self.0[7], self.0[8], self.0[9]])
+    }
+
+    pub fn is(self, kind: RowKind) -> bool {
+        self.0[15] == kind as u8
+    }
+
+    pub fn flag_and_columns(self) -> &'a [u8] {
+        &self.0[16..]
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct TableRows {
     pub stream: StreamId,

@@ -1,5 +1,6 @@
 //! Many `COPY` streams, filled side by side in a fixed amount of memory.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -9,12 +10,13 @@ use std::sync::Arc;
 
 use sqlx::PgConnection;
 
+use super::StagedRow;
 use crate::error::{Error, Result};
 use crate::model::copy;
 
 /// What all streams together hold before they go to disk.
 const MEMORY_BYTES: usize = 4 << 20;
-const SEND_BYTES: usize = 512 << 10;
+const SEND_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub struct StreamId(usize);
@@ -44,6 +46,7 @@ impl Spool {
         StreamId(self.streams.len() - 1)
     }
 
+    /// `write` must add whole rows.
     #[inline]
     pub fn append(
         &mut self,
@@ -72,27 +75,65 @@ impl Spool {
         Ok(())
     }
 
+    pub fn len(&self, stream: StreamId) -> u64 {
+        let Stream { on_disk, tail } = &self.streams[stream.0];
+        on_disk.iter().map(|range| range.end - range.start).sum::<u64>() + tail.len() as u64
+    }
+
+    /// A stream comes in chunks of whole rows, numbered from 0.
+    async fn chunk(&self, stream: StreamId, number: usize) -> Result<Option<Cow<'_, [u8]>>> {
+        let Stream { on_disk, tail } = &self.streams[stream.0];
+        let Some((file, range)) = self.file.clone().zip(on_disk.get(number).cloned()) else {
+            return Ok((number == on_disk.len()).then_some(tail.into()));
+        };
+        let read = tokio::task::spawn_blocking(move || {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+        });
+        Ok(Some(read.await?.map_err(Error::spool)?.into()))
+    }
+
+    /// What `convert` makes of each row of a table's stream. The caller knows that it is little.
+    pub async fn gather(
+        &self,
+        stream: StreamId,
+        mut convert: impl FnMut(StagedRow<'_>, &mut Vec<u8>),
+    ) -> Result<Vec<u8>> {
+        let (mut out, mut number) = (Vec::new(), 0);
+        while let Some(chunk) = self.chunk(stream, number).await? {
+            copy::rows(&chunk).for_each(|row| convert(StagedRow(row), &mut out));
+            number += 1;
+        }
+        Ok(out)
+    }
+
     /// Sends a stream's rows to `target`: a table, perhaps with a list of columns.
     pub async fn copy_into(&self, conn: &mut PgConnection, stream: StreamId, target: &str) -> Result<()> {
-        let stream = &self.streams[stream.0];
+        self.copy_converted(conn, stream, target, |row, out| out.extend_from_slice(row.0)).await.map(drop)
+    }
+
+    /// The same with what `convert` makes of each row. Gives the number of rows that `target` took.
+    pub async fn copy_converted(
+        &self,
+        conn: &mut PgConnection,
+        stream: StreamId,
+        target: &str,
+        mut convert: impl FnMut(StagedRow<'_>, &mut Vec<u8>),
+    ) -> Result<u64> {
         let mut copy = conn.copy_in_raw(&format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
-        copy.send(copy::HEADER).await?;
-        for (file, range) in
-            self.file.iter().flat_map(|file| stream.on_disk.iter().map(move |range| (file, range)))
-        {
-            for start in range.clone().step_by(SEND_BYTES) {
-                let (file, mut bytes) = (file.clone(), vec![0; SEND_BYTES.min((range.end - start) as usize)]);
-                let read = tokio::task::spawn_blocking(move || {
-                    file.read_exact_at(&mut bytes, start).map(|()| bytes)
-                });
-                copy.send(read.await?.map_err(Error::spool)?).await?;
+        let (mut out, mut number) = (copy::HEADER.to_vec(), 0);
+        while let Some(chunk) = self.chunk(stream, number).await? {
+            for row in copy::rows(&chunk) {
+                convert(StagedRow(row), &mut out);
+                if out.len() >= SEND_BYTES {
+                    copy.send(out.as_slice()).await?;
+                    out.clear();
+                }
             }
+            number += 1;
         }
-        for bytes in stream.tail.chunks(SEND_BYTES) {
-            copy.send(bytes).await?;
-        }
-        copy.send(copy::TRAILER).await?;
-        copy.finish().await?;
-        Ok(())
+        out.extend_from_slice(copy::TRAILER);
+        copy.send(out).await?;
+        Ok(copy.finish().await?)
     }
 }

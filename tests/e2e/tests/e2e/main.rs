@@ -12,3 +12,4 @@ mod recordings;
 mod reshaping;
 mod service_tables;
 mod values;
+mod volume;
