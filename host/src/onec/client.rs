@@ -151,7 +151,7 @@ impl Client {
         let start = Instant::now();
         let mut response = self.send(request).await?;
         while let Some(chunk) = response.chunk().await.map_err(|error| self.cut_off(error))? {
-            body.write(&chunk).await?;
+            body.write(chunk).await?;
         }
         let mut reply = body.finish().await?;
         reply.took = start.elapsed();

@@ -63,20 +63,20 @@ async fn retry_package(
 /// The entries inside the feed they came in.
 async fn feed(base: &Base, conn: &mut PgConnection, envelope: &str, ids: &[i64]) -> Result<Reply> {
     let mut feed = ReplyWriter::create(&base.client.settings().spool_dir)?;
-    feed.write(format!("<{envelope}>").as_bytes()).await?;
+    feed.write(format!("<{envelope}>").into()).await?;
     let root = envelope.split_whitespace().next().unwrap_or_default();
     for &id in ids {
         for number in 0.. {
             match quarantine::piece(conn, id, number).await? {
-                Some(piece) => feed.write(&piece).await?,
+                Some(piece) => feed.write(piece.into()).await?,
                 // Deleted by hand just now. Its place must be kept, as entries are matched by position.
                 None if number == 0 => {
-                    feed.write(format!("<{}entry/>", root.trim_end_matches("feed")).as_bytes()).await?
+                    feed.write(format!("<{}entry/>", root.trim_end_matches("feed")).into()).await?
                 }
                 None => break,
             }
         }
     }
-    feed.write(format!("</{root}>").as_bytes()).await?;
+    feed.write(format!("</{root}>").into()).await?;
     feed.finish().await
 }

@@ -2,54 +2,85 @@
 //! transaction waits on the network. The file has no name, so none is ever left behind.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncWriteExt, BufWriter};
+use bytes::Bytes;
+use tokio::task::JoinHandle;
 
 use super::complaint::{self, Complaint};
 use super::xml::XmlError;
 use crate::error::{Error, ErrorKind, Result};
 
-const WRITE_BUFFER: usize = 1 << 20;
+const WRITE_BYTES: u64 = 1 << 20;
+/// Each piece can keep a larger buffer of the HTTP client alive.
+const WRITE_PIECES: usize = 32;
 
 pub struct Reply {
-    file: File,
+    file: Arc<File>,
     len: u64,
     /// From the request to its last byte.
     pub took: Duration,
 }
 
+/// Writes in the background while more arrives, and copies nothing on the way.
 pub struct ReplyWriter {
-    file: BufWriter<tokio::fs::File>,
+    file: Arc<File>,
     len: u64,
+    waiting: Vec<Bytes>,
+    /// Where the waiting bytes belong.
+    waiting_at: u64,
+    writing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl ReplyWriter {
     pub fn create(spool_dir: &Path) -> Result<Self> {
         let file = tempfile::tempfile_in(spool_dir)
             .map_err(|error| Error::spool(error).during(spool_dir.display()))?;
-        Ok(Self { file: BufWriter::with_capacity(WRITE_BUFFER, file.into()), len: 0 })
+        Ok(Self { file: Arc::new(file), len: 0, waiting: Vec::new(), waiting_at: 0, writing: None })
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.len += bytes.len() as u64;
-        self.file.write_all(bytes).await.map_err(Error::spool)
+        self.waiting.push(bytes);
+        if self.len - self.waiting_at >= WRITE_BYTES || self.waiting.len() >= WRITE_PIECES {
+            self.begin_writing().await?;
+        }
+        Ok(())
     }
 
     pub async fn finish(mut self) -> Result<Reply> {
-        self.file.flush().await.map_err(Error::spool)?;
-        Ok(Reply { file: self.file.into_inner().into_std().await, len: self.len, took: Duration::ZERO })
+        self.begin_writing().await?;
+        self.end_writing().await?;
+        Ok(Reply { file: self.file, len: self.len, took: Duration::ZERO })
+    }
+
+    async fn begin_writing(&mut self) -> Result<()> {
+        self.end_writing().await?;
+        let (file, pieces) = (self.file.clone(), std::mem::take(&mut self.waiting));
+        self.waiting_at = self.len;
+        self.writing = Some(tokio::task::spawn_blocking(move || {
+            pieces.iter().try_for_each(|piece| (&*file).write_all(piece))
+        }));
+        Ok(())
+    }
+
+    async fn end_writing(&mut self) -> Result<()> {
+        match self.writing.take() {
+            Some(writing) => writing.await?.map_err(Error::spool),
+            None => Ok(()),
+        }
     }
 }
 
 impl Reply {
     #[cfg(any(test, feature = "fuzz"))]
     pub fn of(bytes: &[u8]) -> io::Result<Self> {
-        let file = tempfile::tempfile()?;
+        let file = Arc::new(tempfile::tempfile()?);
         file.write_all_at(bytes, 0).map(|()| Self { file, len: bytes.len() as u64, took: Duration::ZERO })
     }
 

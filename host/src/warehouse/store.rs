@@ -6,7 +6,7 @@ use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
 
 use super::batch::{Batch, EntrySet};
 use super::merge::Counts;
-use super::stage::Writing;
+use super::stage::{Share, Writing};
 use crate::coordination::locks::{self, Lock};
 use crate::coordination::signals::Cause;
 use crate::coordination::writes::Write;
@@ -65,15 +65,16 @@ impl<'a> Storing<'a> {
 
     /// `message_no` is 0 for rows that no package brought.
     pub async fn merge(&mut self, message_no: i64) -> Result<Vec<Merged>> {
-        let skipped = skipped_entries(&mut self.tx).await?;
+        let skipped = skipped_entries(&mut self.tx, self.batch).await?;
         let stamp = self.write.stamp(&mut self.tx).await?;
         let mut merged = Vec::new();
         for (object, rows) in self.batch.objects.iter().zip(&self.batch.rows) {
+            let share = Share::of(self.db, &mut self.tx, object, rows, &self.batch.spool, &skipped).await?;
             for (table, rows) in object.tables.iter().zip(rows) {
                 let start = Instant::now();
                 let writing =
                     Writing { table, target: self.db.relation(&table.name), rows: *rows, message_no, stamp };
-                let counts = writing.run(&mut self.tx, object, &self.batch.spool, &skipped).await;
+                let counts = writing.run(&mut self.tx, &share).await;
                 let counts = counts.map_err(|error| error.during(format!("merging into {}", table.name)))?;
                 merged.push(Merged {
                     origin: table.origin.clone(),
@@ -106,14 +107,16 @@ pub(super) async fn stage_arrivals(tx: &mut PgConnection, batch: &Batch) -> Resu
 }
 
 /// The entries that were marked as skipped. And when a key comes twice, the later entry wins, whole.
-async fn skipped_entries(tx: &mut PgConnection) -> Result<EntrySet> {
-    tx.execute(
-        "UPDATE pritok_arrivals SET skipped = true WHERE entry IN (
-             SELECT entry FROM (
-                 SELECT entry, max(entry) OVER (PARTITION BY object, key) AS latest
-                 FROM pritok_arrivals WHERE fault IS NULL AND NOT skipped) ranked
-             WHERE entry < latest)",
-    )
-    .await?;
+async fn skipped_entries(tx: &mut PgConnection, batch: &Batch) -> Result<EntrySet> {
+    if batch.may_repeat_a_key() {
+        tx.execute(
+            "UPDATE pritok_arrivals SET skipped = true WHERE entry IN (
+                 SELECT entry FROM (
+                     SELECT entry, max(entry) OVER (PARTITION BY object, key) AS latest
+                     FROM pritok_arrivals WHERE fault IS NULL AND NOT skipped) ranked
+                 WHERE entry < latest)",
+        )
+        .await?;
+    }
     EntrySet::select(tx, "SELECT entry FROM pritok_arrivals WHERE skipped").await
 }

@@ -81,25 +81,36 @@ impl Row {
         self.spans[at].as_ref().is_none_or(Range::is_empty)
     }
 
-    #[inline]
-    fn text(&self, at: usize) -> Result<&str, String> {
-        let bytes = &self.texts[self.spans[at].clone().unwrap_or_default()];
-        std::str::from_utf8(bytes).map_err(|_| "holds bytes that are not UTF-8".to_owned())
+    pub fn value(&self, layout: &RowLayout, table: &Table, at: usize) -> Result<Value<'_>, String> {
+        self.value_within("", layout, table, at)
     }
 
+    /// `checked` is all the texts, or empty: checking them for UTF-8 at once is faster than one by one.
     #[inline]
-    pub fn value(&self, layout: &RowLayout, table: &Table, at: usize) -> Result<Value<'_>, String> {
+    fn value_within<'a>(
+        &'a self,
+        checked: &'a str,
+        layout: &RowLayout,
+        table: &Table,
+        at: usize,
+    ) -> Result<Value<'a>, String> {
+        let text = |at: usize| {
+            let span = self.spans[at].clone().unwrap_or_default();
+            let alone = || std::str::from_utf8(&self.texts[span.clone()]).ok();
+            checked
+                .get(span.clone())
+                .or_else(alone)
+                .ok_or_else(|| "holds bytes that are not UTF-8".to_owned())
+        };
         let (cell, ty) = (layout.cells[at], table.columns[at].ty);
         let read = || match cell.reading {
-            Reading::Plain => cell::plain(self.text(at)?, ty),
-            Reading::TypeName => cell::plain(cell::short_type_name(self.text(at)?), ty),
+            Reading::Plain => cell::plain(text(at)?, ty),
+            Reading::TypeName => cell::plain(cell::short_type_name(text(at)?), ty),
             Reading::Composite { type_at } if cell.in_key => {
-                cell::composite_in_key(self.text(at)?, self.text(type_at)?)
+                cell::composite_in_key(text(at)?, text(type_at)?)
             }
-            Reading::Composite { type_at } => cell::composite(self.text(at)?, self.text(type_at)?),
-            Reading::Reference { value_at, type_at } => {
-                Ok(cell::reference(self.text(value_at)?, self.text(type_at)?))
-            }
+            Reading::Composite { type_at } => cell::composite(text(at)?, text(type_at)?),
+            Reading::Reference { value_at, type_at } => Ok(cell::reference(text(value_at)?, text(type_at)?)),
         };
         match read() {
             Ok(Value::Null) if cell.in_key => Ok(Value::empty(ty)),
@@ -120,8 +131,10 @@ impl Row {
     ) -> Result<Encoded, String> {
         let mut found = Encoded::default();
         let mut width = 0;
+        let checked =
+            if columns.len() > 4 { std::str::from_utf8(&self.texts).unwrap_or_default() } else { "" };
         for at in columns {
-            let value = self.value(layout, table, at)?;
+            let value = self.value_within(checked, layout, table, at)?;
             value.encode(out);
             width = value.heap_end(width);
             if layout.cells[at].in_key {

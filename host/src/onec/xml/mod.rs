@@ -267,8 +267,10 @@ mod tests {
         Ok(text.map(|()| String::from_utf8(out).unwrap()))
     }
 
-    /// The names and texts of the root's children.
-    fn children(document: &str, shortcut: bool) -> XmlResult<Vec<(Vec<u8>, Option<Vec<u8>>)>> {
+    /// Names, and texts where they are sound.
+    type Children = Vec<(Vec<u8>, Option<Vec<u8>>)>;
+
+    fn children(document: &str, shortcut: bool) -> XmlResult<Children> {
         let (mut xml, mut found) = (Xml::new(document.as_bytes())?, Vec::new());
         xml.root(|_| ())?;
         loop {

@@ -6,17 +6,21 @@ mod pending;
 mod spool;
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::BuildHasher;
 use std::io::{self, Read};
 use std::path::Path;
 
 pub use entry_set::EntrySet;
 use pending::{Pending, RowHead};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 pub use spool::{Spool, StreamId};
 
 use crate::model::copy;
 use crate::model::table::{EntryKey, Object};
 
 const PIECE_BYTES: u64 = 1 << 20;
+/// Beyond so many entries, PostgreSQL looks for repeated keys.
+const MOST_KEY_HASHES: usize = 200_000;
 
 /// What a staged row says. The number is its `pritok_kind`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,6 +88,8 @@ pub struct Batch {
     /// By object, then by table.
     pub rows: Vec<Vec<TableRows>>,
     positions: HashMap<String, usize>,
+    /// `None` once two are equal, or there are too many.
+    key_hashes: Option<FxHashSet<u64>>,
     /// A row for each entry: its number, object, key, and fault if any.
     pub arrivals: StreamId,
     /// The bytes of rejected entries: the entry's number, the piece's, and the piece.
@@ -108,6 +114,7 @@ impl Batch {
             objects: Vec::new(),
             rows: Vec::new(),
             positions: HashMap::new(),
+            key_hashes: Some(FxHashSet::default()),
             entries: 0,
             rejected: 0,
             rejected_objects: BTreeSet::new(),
@@ -119,6 +126,11 @@ impl Batch {
     /// The names of all objects that have entries here, sound or not.
     pub fn object_names(&self) -> BTreeSet<&str> {
         self.positions.keys().chain(&self.rejected_objects).map(String::as_str).collect()
+    }
+
+    /// False only if no two sound entries have one key.
+    pub fn may_repeat_a_key(&self) -> bool {
+        self.key_hashes.is_none()
     }
 
     /// Adds a row to the current entry. `fields` are the columns after the group's.
@@ -135,6 +147,8 @@ impl Batch {
     pub fn accept(&mut self, object: &Object, group: &Group) -> io::Result<()> {
         let entry = self.arrive(&object.name, Some(&group.key), None)?;
         let position = self.position(object);
+        let hash = FxBuildHasher.hash_one((position, &group.key));
+        self.key_hashes.take_if(|hashes| !hashes.insert(hash) || hashes.len() > MOST_KEY_HASHES);
         let (spool, tables) = (&mut self.spool, &mut self.rows[position]);
         self.pending.drain(|head, fields, size| {
             tables[head.table].has_gone |= head.kind == RowKind::Gone;

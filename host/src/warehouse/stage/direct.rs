@@ -3,33 +3,31 @@
 
 use sqlx::PgConnection;
 
-use super::Writing;
+use super::{Writing, by_index};
+use crate::database::Database;
 use crate::error::Result;
 use crate::model::copy;
 use crate::model::quote::{ident, idents, literal};
 use crate::model::table::{ColumnType, INSERTED_ON, IS_DELETED, MERGED_ON, MESSAGE_NO, Object};
 use crate::warehouse::batch::{EntrySet, RowKind, Spool, StagedRow};
 
-/// The entries whose rows can go this way.
-pub async fn new_entries(tx: &mut PgConnection, writing: &Writing<'_>, object: &Object) -> Result<EntrySet> {
-    let table = writing.table;
-    // Equal keys are told here by their text, which for JSON can differ.
-    let has_plain_key = table.key.iter().all(|at| table.columns[*at].ty != ColumnType::Jsonb);
-    if !table.key_holds_group() || !has_plain_key || !takes_binary_copy(tx, writing).await? {
-        return Ok(EntrySet::default());
-    }
-    let same_group = object.key_columns().into_iter().zip(1..).map(|((at, _), place)| {
-        let column = &table.columns[at];
-        format!(r#"t.{} = (a.key[{place}] COLLATE "default")::{}"#, ident(&column.name), column.ty.sql())
+/// The object's entries that none of its tables has a row of.
+pub async fn new_entries(db: &Database, tx: &mut PgConnection, object: &Object) -> Result<EntrySet> {
+    let absences = object.tables.iter().map(|table| {
+        let same_group = object.key_columns().into_iter().zip(1..).map(|((at, _), place)| {
+            let column = &table.columns[at];
+            format!(r#"t.{} = (a.key[{place}] COLLATE "default")::{}"#, ident(&column.name), column.ty.sql())
+        });
+        let same_group = same_group.collect::<Vec<_>>().join(" AND ");
+        format!("NOT EXISTS (SELECT FROM {} t WHERE {same_group} OFFSET 0)", db.relation(&table.name))
     });
     let query = format!(
-        "SELECT entry FROM pritok_arrivals a WHERE object = {} AND fault IS NULL AND NOT skipped
-         AND NOT EXISTS (SELECT FROM {} t WHERE {})",
+        "SELECT entry FROM pritok_arrivals a
+         WHERE CASE WHEN object = {} AND fault IS NULL AND NOT skipped THEN {} END",
         literal(&object.name),
-        writing.target,
-        same_group.collect::<Vec<_>>().join(" AND ")
+        absences.collect::<Vec<_>>().join(" AND ")
     );
-    EntrySet::select(tx, &query).await
+    by_index(tx, async |tx| EntrySet::select(tx, &query).await).await
 }
 
 /// The columns of a row as it is sent, with their types.
@@ -39,8 +37,14 @@ fn columns<'a>(writing: &Writing<'a>) -> impl Iterator<Item = (&'a str, &'static
     [(IS_DELETED, "boolean")].into_iter().chain(own).chain(marks)
 }
 
-/// Unlike `INSERT`, it converts no type, follows no rule, and is refused under row security.
-async fn takes_binary_copy(tx: &mut PgConnection, writing: &Writing<'_>) -> Result<bool> {
+/// Whether the rows of new entries can go this way into the table.
+pub async fn suits(tx: &mut PgConnection, writing: &Writing<'_>) -> Result<bool> {
+    let table = writing.table;
+    // Equal keys were told by their text, which for JSON can differ.
+    if !table.key_holds_group() || table.key.iter().any(|at| table.columns[*at].ty == ColumnType::Jsonb) {
+        return Ok(false);
+    }
+    // Unlike INSERT, a binary COPY converts no type, follows no rule, and is refused under row security.
     let (names, types): (Vec<_>, Vec<_>) = columns(writing).unzip();
     let fits = sqlx::query_scalar(
         "SELECT count(*) = cardinality($2) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid

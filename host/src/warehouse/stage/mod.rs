@@ -5,11 +5,11 @@ mod direct;
 mod inline;
 
 use chrono::{DateTime, Utc};
-use sqlx::PgConnection;
+use sqlx::{Executor, PgConnection};
 
 use super::batch::{EntrySet, RowKind, Spool, StagedRow, TableRows};
 use super::merge::{Absent, Counts, Merge};
-use crate::database::run;
+use crate::database::{Database, run};
 use crate::error::Result;
 use crate::model::names::{STAGE_ENTRY, STAGE_KIND};
 use crate::model::quote::{ident, idents};
@@ -19,8 +19,28 @@ pub const STAGE: &str = "pg_temp.pritok_stage";
 const PRESENT: u8 = RowKind::Present as u8;
 const GONE: u8 = RowKind::Gone as u8;
 
-/// Fewer bytes of rows than this do not pay for finding out which are new.
-const DIRECT_FROM_BYTES: u64 = 32 << 10;
+/// An object's share of a batch, whose entries are in `pritok_arrivals` and whose objects are locked.
+pub struct Share<'a> {
+    spool: &'a Spool,
+    skipped: &'a EntrySet,
+    new: EntrySet,
+}
+
+impl<'a> Share<'a> {
+    pub async fn of(
+        db: &Database,
+        tx: &mut PgConnection,
+        object: &Object,
+        rows: &[TableRows],
+        spool: &'a Spool,
+        skipped: &'a EntrySet,
+    ) -> Result<Self> {
+        // A few rows do not pay for finding out which are new.
+        let is_small = rows.iter().all(|rows| spool.len(rows.stream) <= inline::MOST_BYTES);
+        let new = if is_small { EntrySet::default() } else { direct::new_entries(db, tx, object).await? };
+        Ok(Self { spool, skipped, new })
+    }
+}
 
 /// Each group of the rows is to replace the stored one.
 pub struct Writing<'a> {
@@ -33,26 +53,23 @@ pub struct Writing<'a> {
 }
 
 impl Writing<'_> {
-    /// The batch's entries must be in `pritok_arrivals`, and its objects locked.
-    pub async fn run(
-        &self,
-        tx: &mut PgConnection,
-        object: &Object,
-        spool: &Spool,
-        skipped: &EntrySet,
-    ) -> Result<Counts> {
-        let (mut counts, mut left, mut new) =
-            (Counts::default(), spool.len(self.rows.stream), EntrySet::default());
-        if left >= DIRECT_FROM_BYTES {
-            new = direct::new_entries(tx, self, object).await?;
+    pub async fn run(&self, tx: &mut PgConnection, share: &Share<'_>) -> Result<Counts> {
+        let Share { spool, skipped, new } = share;
+        let (mut counts, mut left) = (Counts::default(), spool.len(self.rows.stream));
+        let goes_direct = !new.is_empty() && direct::suits(tx, self).await?;
+        if goes_direct {
+            (counts.inserted, left) = direct::insert(tx, self, spool, new).await?;
         }
-        if !new.is_empty() {
-            (counts.inserted, left) = direct::insert(tx, self, spool, &new).await?;
-        }
-        let is_left = |entry| !new.contains(entry) && !skipped.contains(entry);
+        let is_left = |entry| !(goes_direct && new.contains(entry) || skipped.contains(entry));
         if left > inline::MOST_BYTES {
             let stage = Stage::fill(tx, self.table, spool, self.rows, is_left).await?;
-            counts += merge_from(STAGE, self).run(tx).await?;
+            let mut merge = merge_from(STAGE, self);
+            // Most of these rows exist, and a probe passes over one sooner than a conflict does.
+            let (key, target) = (&merge.key, &self.target);
+            let same_key = format!("({}) = ({})", idents("t.", key), idents("s.", key));
+            merge.insertable +=
+                &format!(" AND NOT EXISTS (SELECT FROM {target} t WHERE {same_key} OFFSET 0)");
+            counts += by_index(tx, async |tx| merge.run(tx).await).await?;
             stage.remove(tx).await?;
         } else if left > 0 {
             let rows = spool.gather(self.rows.stream, keeping(is_left)).await?;
@@ -91,6 +108,18 @@ impl Stage {
     pub async fn remove(self, tx: &mut PgConnection) -> Result<()> {
         run(tx, format!("DROP TABLE {STAGE}")).await.map(drop)
     }
+}
+
+/// The planner knows nothing of a temporary table, and little of one that is being filled. Kept to
+/// indexes, the work follows the batch and not the table.
+async fn by_index<T>(
+    tx: &mut PgConnection,
+    work: impl AsyncFnOnce(&mut PgConnection) -> Result<T>,
+) -> Result<T> {
+    tx.execute("SET LOCAL enable_seqscan = off").await?;
+    let outcome = work(tx).await?;
+    tx.execute("SET LOCAL enable_seqscan TO DEFAULT").await?;
+    Ok(outcome)
 }
 
 fn keeping(test: impl Fn(u32) -> bool) -> impl FnMut(StagedRow<'_>, &mut Vec<u8>) {

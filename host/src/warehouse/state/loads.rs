@@ -112,7 +112,17 @@ impl Load {
 
     /// Skips the staged arrivals that a package has brought since `asked`, and counts all as seen.
     pub async fn guard(&self, tx: &mut PgConnection, asked: Moment) -> Result<()> {
-        self.skip_noted_after(tx, asked.0).await?;
+        let any_noted = "SELECT FROM pritok_load_keys WHERE load_id = $1 AND noted > $2 AND noted > 0 ORDER BY noted LIMIT 1";
+        if sqlx::query(any_noted)
+            .bind(self.id)
+            .bind(asked.0)
+            .persistent(false)
+            .fetch_optional(&mut *tx)
+            .await?
+            .is_some()
+        {
+            self.skip_noted_after(tx, asked.0).await?;
+        }
         if self.keeps_seen_keys {
             sqlx::query(
                 "INSERT INTO pritok_load_keys (load_id, digest)

@@ -71,7 +71,8 @@ impl Contest {
             self.start(tool, db, &server).measure().await
         };
         let new = run().await;
-        let (requests, versions) = (server.base().requests, row_versions(db).await);
+        let versions = row_versions(db).await;
+        let requests = server.base().requests;
         let unchanged = run().await;
         assert_eq!(row_versions(db).await, versions, "unchanged rows were rewritten");
         Outcome { new, unchanged, requests }

@@ -174,6 +174,7 @@ CREATE TABLE pritok_load_keys (
     noted bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (load_id, digest)
 );
+CREATE INDEX ON pritok_load_keys (load_id, noted) WHERE noted > 0;
 
 -- Keys can be longer than an index takes.
 CREATE FUNCTION pritok_digest(key text[]) RETURNS bytea LANGUAGE sql STABLE AS $$
