@@ -12,6 +12,7 @@ use tracing::Instrument;
 use crate::config::{ExchangeSettings, Mode, ScheduleSettings, Settings, missing};
 use crate::database::DatabaseSettings;
 use crate::error::Result;
+use crate::http;
 use crate::onec::Base;
 use crate::onec::exchange::Exchange;
 use crate::onec::load::{Loader, queue, schedule};
@@ -66,6 +67,12 @@ impl Warehouses {
         Ok(open.get(&settings.schema).cloned())
     }
 
+    /// Makes one short attempt, and waits for no other job's.
+    async fn at_hand(&self, settings: &DatabaseSettings, stop: &CancellationToken) -> Option<Warehouse> {
+        let opening = self.open(settings, Mode::Once, stop);
+        tokio::time::timeout(Duration::from_secs(3), opening).await.ok()?.ok()?
+    }
+
     async fn close(&self) {
         for warehouse in self.0.lock().await.values() {
             warehouse.db.close().await;
@@ -79,6 +86,9 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
     }
     let bases = Base::of_all(&settings.exchanges)?;
     let daemon = Daemon { options, warehouses: Warehouses::default(), stop: stop.child_token() };
+    if options.mode == Mode::Loop {
+        http::start(settings, &daemon.stop).await?;
+    }
 
     let (mut jobs, mut loaded_schemas) = (Vec::new(), HashSet::new());
     for (exchange, base) in settings.exchanges.iter().zip(&bases) {
@@ -152,7 +162,8 @@ impl Daemon<'_> {
     async fn replicate(&self, settings: &ExchangeSettings, base: &Base) -> Result<()> {
         let RunOptions { mode, acknowledge, .. } = *self.options;
         let replicating = async {
-            let Some(exchange) = Exchange::find(settings, base, mode, &self.stop).await? else {
+            let at_hand = async || self.warehouses.at_hand(&settings.database, &self.stop).await;
+            let Some(exchange) = Exchange::find(settings, base, mode, &self.stop, at_hand).await? else {
                 return Ok(());
             };
             let Some(warehouse) = self.warehouses.open(&settings.database, mode, &self.stop).await? else {

@@ -13,8 +13,6 @@ use crate::model::quote;
 /// How long PostgreSQL may take over a connection or a statement that has no work to do.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The pool serves single short statements, so a few connections are enough for any number of jobs.
-const POOL_SIZE: u32 = 4;
 const OLDEST_SERVER: u32 = 140_000;
 
 #[derive(Clone)]
@@ -29,6 +27,10 @@ pub struct DatabaseSettings {
     pub handler_grace: Duration,
     /// `None` keeps log rows for ever.
     pub log_retention: Option<Duration>,
+    /// The zone of an earlier tool's zoneless times. `None` is the database's.
+    pub takeover_time_zone: Option<String>,
+    /// Follows from the number of jobs; see [`crate::config::Settings::jobs`].
+    pub pool_size: u32,
 }
 
 /// One warehouse: a schema in a PostgreSQL database. Cheap to clone.
@@ -55,7 +57,7 @@ impl Database {
         let schema = settings.schema.clone().or(default_schema).unwrap_or_else(|| "public".to_owned());
         let session_schema = schema.clone();
         let pool = PgPoolOptions::new()
-            .max_connections(POOL_SIZE)
+            .max_connections(settings.pool_size)
             .acquire_timeout(PATIENCE)
             .after_connect(move |conn, _| {
                 let schema = session_schema.clone();
@@ -120,7 +122,8 @@ fn quiet(options: &PgConnectOptions) -> PgConnectOptions {
     options.clone().disable_statement_logging()
 }
 
-async fn dial(options: &PgConnectOptions) -> Result<PgConnection> {
+/// A connection with no session settings.
+pub async fn dial(options: &PgConnectOptions) -> Result<PgConnection> {
     let place = format!("connecting to {}:{}", options.get_host(), options.get_port());
     promptly(PgConnection::connect_with(&quiet(options))).await.map_err(|error| error.during(place))
 }

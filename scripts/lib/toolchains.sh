@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The tools that build and check plugins in Python and JavaScript. They live under target/, and only
-# `scripts/setup python js` installs them.
+# What only `scripts/setup python js test_tools` installs. The tools that build and check plugins in
+# Python and JavaScript live under target/.
 
 PYTHON_TOOLS=$TARGET_DIR/toolchains/python
 JS_TOOLS=$TARGET_DIR/toolchains/js
@@ -30,4 +30,13 @@ set_up_js() {
     cp plugin-sdk/js/package.json plugin-sdk/js/package-lock.json "$JS_TOOLS"
     npm ci --prefix "$JS_TOOLS" --no-audit --no-fund --loglevel=error
     cp plugin-sdk/js/package-lock.json "$JS_TOOLS/installed"
+}
+
+# A browser for the status page, and a pooling proxy for `pritok doctor` to notice. Without them those tests are skipped.
+set_up_test_tools() {
+    local missing=()
+    has chromedriver || missing+=(chromium chromium-driver fonts-dejavu-core)
+    has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing+=(pgbouncer)
+    has curl || missing+=(curl)
+    [ ${#missing[@]} = 0 ] || (install_packages "${missing[@]}") || echo "setup: going on without ${missing[*]}" >&2
 }

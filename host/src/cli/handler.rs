@@ -66,7 +66,7 @@ async fn statuses(settings: &Settings) -> Result<Vec<(Status, Warehouse)>> {
         if schema.is_some_and(|schema| schemas.iter().any(|seen| seen == schema)) {
             continue;
         }
-        let warehouse = Warehouse::open(&settings.database_in(schema)).await?;
+        let warehouse = Warehouse::open_to_report(&settings.database_in(schema)).await?;
         schemas.push(warehouse.db.schema().to_owned());
         statuses
             .extend(state::list(&warehouse.db).await?.into_iter().map(|status| (status, warehouse.clone())));

@@ -6,6 +6,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::config::LogFormat;
 use crate::progress;
 
 struct AboveBars;
@@ -20,12 +21,13 @@ impl Write for AboveBars {
     }
 }
 
-pub fn start(level: Level) {
+pub fn start(level: Level, format: LogFormat) {
     // Libraries are kept to errors: at lower levels they print URLs, headers and options.
     let filter = Targets::new().with_default(Level::ERROR).with_target("pritok", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(|| AboveBars)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(filter).init();
 }

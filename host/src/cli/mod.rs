@@ -1,13 +1,17 @@
 //! The command line: arguments, logging, signals and exit codes.
 
+mod doctor;
 mod full_load;
 mod handler;
 mod logging;
+mod migrate;
+mod nodes;
 mod objects;
 mod output;
 mod plugin;
 mod plugin_test;
 mod quarantine;
+mod status;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::handlers::HandlersSettings;
-use crate::config::{Environment, Mode, Settings, keys};
+use crate::config::{Environment, LogFormat, Mode, Settings, env_file, keys, tidy};
 use crate::daemon::{self, Part, RunOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry;
@@ -30,6 +34,9 @@ struct Cli {
     /// Folder with pritok.toml and plugins/ [default: /config] [env: PRITOK_CONFIG_DIR]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Settings")]
     config_dir: Option<PathBuf>,
+    /// File of NAME=value lines; a variable that is already set wins
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Settings")]
+    env_file: Option<PathBuf>,
     #[command(flatten)]
     run: RunArgs,
     #[command(subcommand)]
@@ -40,6 +47,16 @@ struct Cli {
 enum Command {
     /// Replicate and run handlers (the default)
     Run(RunArgs),
+    /// Check the settings, PostgreSQL, the sources and the plugins, changing nothing
+    Doctor(doctor::Arguments),
+    /// Show how fresh the warehouse is, and what needs a person
+    Status(status::Arguments),
+    /// Exit with 0 if the daemon can work; for a container's health check
+    Health,
+    /// List the nodes of the exchange plan, or create one
+    Nodes(nodes::Arguments),
+    /// Set up or upgrade the service tables, or take over from cdc-1c
+    Migrate(migrate::Arguments),
     /// List the objects that 1C publishes, with their tables and loads
     Objects(objects::Arguments),
     /// Load an object's history from 1C
@@ -55,6 +72,8 @@ enum Command {
     /// See and steer handlers
     #[command(subcommand)]
     Handler(handler::Command),
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args, Default)]
@@ -81,13 +100,21 @@ impl RunArgs {
     }
 }
 
+fn command_line() -> clap::Command {
+    Cli::command().args(setting_flags())
+}
+
 pub fn main() -> ExitCode {
-    let matches = Cli::command().args(setting_flags()).get_matches();
+    let matches = command_line().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    match execute(cli, &matches) {
+    let mut format = LogFormat::Text;
+    match execute(cli, &matches, &mut format) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::complain(&retry::explain(&error));
+            match format {
+                LogFormat::Text => output::complain(&retry::explain(&error)),
+                LogFormat::Json => tracing::error!("{}", retry::explain(&error)),
+            }
             ExitCode::from(match error.kind() {
                 ErrorKind::Settings => 2,
                 ErrorKind::Differences => 3,
@@ -97,17 +124,41 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
-    let (config_dir, environment) = surroundings(cli.config_dir);
+/// Sets `format` to the one that the log was started in.
+fn execute(cli: Cli, matches: &ArgMatches, format: &mut LogFormat) -> Result<()> {
+    let (config_dir, environment) = surroundings(cli.config_dir, cli.env_file.as_deref())?;
     // A fault here waits for a command that needs these settings; most of `plugin` does not.
-    let settings = load_settings(&config_dir, &environment, matches);
-    logging::start(settings.as_ref().map_or(tracing::Level::INFO, |settings| settings.log_level));
+    let settings = load_settings(&config_dir, &environment, matches, &[]);
+    let mut level = tracing::Level::INFO;
+    if let Ok(settings) = &settings {
+        (level, *format) = (settings.log_level, settings.log_format);
+    }
+    // These say all that they find in their reports.
+    if matches!(cli.command, Some(Command::Doctor(_) | Command::Nodes(_))) && level == tracing::Level::INFO {
+        level = tracing::Level::ERROR;
+    }
+    logging::start(level, *format);
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         match cli.command.unwrap_or(Command::Run(RunArgs::default())) {
             Command::Run(run) => {
                 let settings = settings?;
                 daemon::run(&settings, &run.options(cli.run, &settings), &stop_on_signal()?).await
+            }
+            Command::Doctor(arguments) => doctor::run(arguments, settings, &environment).await,
+            Command::Status(arguments) => status::run(arguments, &settings?).await,
+            Command::Health => status::health(&settings?).await,
+            Command::Nodes(arguments) => {
+                // A node is chosen before there need be a warehouse, which is never reached.
+                let unused = [("db_url", "postgresql://unused".to_owned())];
+                nodes::run(arguments, &load_settings(&config_dir, &environment, matches, &unused)?).await
+            }
+            Command::Migrate(arguments) => migrate::run(arguments, &settings?).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command_line(), "pritok", &mut script);
+                output::bytes(&script);
+                Ok(())
             }
             Command::Objects(arguments) => objects::run(arguments, &settings?).await,
             Command::FullLoad(arguments) => full_load::run(arguments, &settings?, &stop_on_signal()?).await,
@@ -130,23 +181,34 @@ fn setting_flags() -> impl Iterator<Item = Arg> {
     })
 }
 
-fn surroundings(config_dir: Option<PathBuf>) -> (PathBuf, Environment) {
-    let environment: Environment = std::env::vars_os()
+fn surroundings(config_dir: Option<PathBuf>, env_file: Option<&Path>) -> Result<(PathBuf, Environment)> {
+    let mut environment: Environment = std::env::vars_os()
         .map(|(name, value)| {
             // An env file saved on Windows puts its byte order mark before the first name.
             let name = name.to_string_lossy().trim_start_matches('\u{feff}').to_owned();
             (name, value.to_string_lossy().into_owned())
         })
         .collect();
+    for (name, value) in env_file.map(env_file::read).transpose()?.unwrap_or_default() {
+        if environment.get(&name).is_none_or(|set| set.trim().is_empty()) {
+            environment.insert(name, value);
+        }
+    }
     let from_environment =
-        environment.get("PRITOK_CONFIG_DIR").map(|dir| dir.trim()).filter(|dir| !dir.is_empty());
+        environment.get("PRITOK_CONFIG_DIR").map(|dir| tidy(dir)).filter(|dir| !dir.is_empty());
     let config_dir = config_dir.unwrap_or_else(|| from_environment.unwrap_or("/config").into());
-    (config_dir, environment)
+    Ok((config_dir, environment))
 }
 
-fn load_settings(config_dir: &Path, environment: &Environment, matches: &ArgMatches) -> Result<Settings> {
+fn load_settings(
+    config_dir: &Path,
+    environment: &Environment,
+    matches: &ArgMatches,
+    overrides: &[(&str, String)],
+) -> Result<Settings> {
     let flags: Vec<_> = keys::all()
         .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
+        .chain(overrides.iter().cloned())
         .collect();
     Settings::load(config_dir, environment, &flags)
 }

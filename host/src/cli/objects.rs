@@ -17,7 +17,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     let base = Base::new(settings.exchange_into(&settings.database.schema)?)?;
-    let db = Warehouse::open(&settings.database).await?.db;
+    let db = Warehouse::open_to_report(&settings.database).await?.db;
     let listed = objects::list(&base, &mut db.connect("objects").await?).await?;
     if arguments.json {
         output::json(&listed);

@@ -35,3 +35,11 @@ pub fn table(headers: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         print(padded.collect::<String>().trim_end());
     }
 }
+
+/// A marked line, with further ones below it. Control characters are blanked as in a table.
+pub fn finding(mark: &str, text: &str, notes: &[&str]) {
+    let lines = [text].into_iter().chain(notes.iter().copied()).flat_map(str::lines);
+    for (at, line) in lines.enumerate() {
+        print(&format!("{:<9}{}", if at == 0 { mark } else { "" }, line.replace(char::is_control, " ")));
+    }
+}

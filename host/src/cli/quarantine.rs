@@ -42,7 +42,7 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
-    let db = Warehouse::open(&settings.database).await?.db;
+    let db = Warehouse::open_to_report(&settings.database).await?.db;
     let mut conn = db.connect("quarantine").await?;
     match command {
         Command::List { all, json } => {

@@ -28,7 +28,7 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     let period = arguments.dates.period()?;
     let schema = &settings.database.schema;
     let base = Base::new(settings.exchange_into(schema)?)?;
-    let db = Warehouse::open(&settings.database).await?.db;
+    let db = Warehouse::open_to_report(&settings.database).await?.db;
     let (mut names, takes_all) = (arguments.objects.clone(), arguments.objects.is_empty());
     if takes_all {
         let listed = objects::list(&base, &mut db.connect("objects").await?).await?;

@@ -23,16 +23,7 @@ pub struct FileTable<'a> {
 impl<'a> FileTable<'a> {
     /// An absent folder or file is an empty file.
     pub fn read(config_dir: &Path, environment: &'a Environment) -> Result<Self> {
-        let path = config_dir.join(NAME);
-        let bytes = match std::fs::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-            read => {
-                read.map_err(|error| Error::settings(format!("cannot read {}: {error}", path.display())))?
-            }
-        };
-        let text = String::from_utf8(bytes).map_err(|_| {
-            Error::settings(format!("{} is not UTF-8: save it in that encoding", path.display()))
-        })?;
+        let text = read_text(&config_dir.join(NAME))?.unwrap_or_default();
         Self::parse(&text, environment)
     }
 
@@ -99,6 +90,17 @@ impl<'a> FileTable<'a> {
         }
         Ok(section)
     }
+}
+
+/// `None` where there is no such file.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(|error| Error::settings(format!("cannot read {}: {error}", path.display())))?,
+    };
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let not_utf8 = || Error::settings(format!("{} is not UTF-8: save it in that encoding", path.display()));
+    text.map(Some).ok_or_else(not_utf8)
 }
 
 /// Fills in `${VARIABLE}`; `$${` stands for `${` itself.

@@ -11,8 +11,12 @@ const fn key(name: &'static str, variable: &'static str, help: &'static str) -> 
     Key { name, variable, help }
 }
 
-/// Has no flag, since every user of a machine can read its command lines.
+/// These have no flag, since every user of a machine can read its command lines.
 pub const PASSWORD: &str = "odata_password";
+pub const TOKEN: &str = "api_token";
+
+/// Variables that are no plain setting.
+pub const OTHER_VARIABLES: &[&str] = &["PRITOK_CONFIG_DIR", "PRITOK_CACHE_DIR"];
 
 /// Settings of the whole process.
 #[rustfmt::skip]
@@ -20,6 +24,10 @@ pub const GENERAL: &[Key] = &[
     key("db_url", "CDC1C_DB_URL", "The warehouse: postgresql://user:password@host:5432/database"),
     key("mode", "CDC1C_MODE", "loop, or once for a single cycle [default: loop]"),
     key("log_level", "CDC1C_LOG_LEVEL", "DEBUG, INFO, WARNING, ERROR or CRITICAL [default: INFO]"),
+    key("log_format", "PRITOK_LOG_FORMAT", "text or json [default: text]"),
+    key("listen", "PRITOK_LISTEN", "Serve the status page, metrics and API here, such as 127.0.0.1:8080 [default: off]"),
+    key(TOKEN, "PRITOK_API_TOKEN", "The bearer token of the HTTP server"),
+    key("takeover_time_zone", "PRITOK_TAKEOVER_TIME_ZONE", "The zone of cdc-1c's times, such as Europe/Moscow [default: the database's]"),
     key("full_load_workers", "CDC1C_FULL_LOAD_WORKERS", "Full loads that run at once [default: 2]"),
     key("log_retention_days", "PRITOK_LOG_RETENTION_DAYS", "Days to keep log rows and resolved quarantine; 0 is for ever [default: 30]"),
     key("lease_time", "PRITOK_LEASE_TIME", "Seconds of silence after which a frozen process loses its jobs [default: 30]"),
@@ -53,6 +61,6 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
 
 impl Key {
     pub fn flag(&self) -> Option<String> {
-        (self.name != PASSWORD).then(|| self.name.replace('_', "-"))
+        (![PASSWORD, TOKEN].contains(&self.name)).then(|| self.name.replace('_', "-"))
     }
 }

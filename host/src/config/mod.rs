@@ -1,11 +1,13 @@
 //! Settings: flags over the environment over `pritok.toml`. All are checked on start.
 
+pub mod env_file;
 mod exchange;
 mod file;
 pub mod handlers;
 pub mod keys;
 mod schedule;
 mod section;
+mod server;
 mod values;
 
 use std::collections::BTreeMap;
@@ -16,10 +18,12 @@ use tracing::Level;
 
 pub use exchange::{BaseSettings, ExchangeSettings};
 use file::FileTable;
+pub use file::NAME as FILE_NAME;
 use handlers::HandlersSettings;
 pub use schedule::{LoadOptions, ScheduleSettings};
 use section::Section;
-pub use section::missing;
+pub use section::{missing, tidy};
+pub use server::ServerSettings;
 
 use crate::database::DatabaseSettings;
 use crate::error::{Error, Result};
@@ -32,11 +36,22 @@ pub enum Mode {
     Once,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// The pool serves single short statements, so more connections than this would only stand idle.
+const LARGEST_POOL: usize = 16;
+
 #[derive(Clone)]
 pub struct Settings {
     pub config_dir: PathBuf,
     pub mode: Mode,
     pub log_level: Level,
+    pub log_format: LogFormat,
+    pub server: ServerSettings,
     pub full_load_workers: usize,
     /// The warehouse of everything that names no schema of its own.
     pub database: DatabaseSettings,
@@ -62,6 +77,32 @@ impl Settings {
         }
     }
 
+    /// How many jobs of one process can be at work at once, as far as the settings tell.
+    pub fn jobs(&self) -> usize {
+        let workers = if self.exchanges.is_empty() { 0 } else { self.full_load_workers };
+        self.exchanges.len() + workers + self.schedules.len() + self.handlers.instances.len()
+    }
+
+    /// The default warehouse, and each other that an exchange or a handler names.
+    pub fn warehouses(&self) -> Vec<DatabaseSettings> {
+        let of_exchanges = self.exchanges.iter().map(|exchange| exchange.database.schema.as_deref());
+        let of_handlers = self.handlers.instances.iter().map(|instance| instance.schema.as_deref());
+        let mut warehouses: Vec<DatabaseSettings> = Vec::new();
+        for schema in [None].into_iter().chain(of_exchanges).chain(of_handlers) {
+            let database = self.database_in(schema);
+            if warehouses.iter().all(|other| other.schema != database.schema) {
+                warehouses.push(database);
+            }
+        }
+        warehouses
+    }
+
+    fn size_pools(&mut self) {
+        let size = (self.jobs() + 2).clamp(4, LARGEST_POOL) as u32;
+        self.database.pool_size = size;
+        self.exchanges.iter_mut().for_each(|exchange| exchange.database.pool_size = size);
+    }
+
     fn resolve(
         config_dir: &Path,
         mut file: FileTable<'_>,
@@ -82,16 +123,21 @@ impl Settings {
         }
 
         let database = database(&top)?;
-        let settings = Self {
+        let mut settings = Self {
             config_dir: config_dir.to_owned(),
             mode: top.choice("mode", &[("loop", Mode::Loop), ("once", Mode::Once)])?.unwrap_or(Mode::Loop),
             log_level: top.choice("log_level", LOG_LEVELS)?.unwrap_or(Level::INFO),
+            log_format: top
+                .choice("log_format", &[("text", LogFormat::Text), ("json", LogFormat::Json)])?
+                .unwrap_or(LogFormat::Text),
+            server: ServerSettings::read(&top)?,
             full_load_workers: top.count("full_load_workers", 1..=64)?.unwrap_or(2) as usize,
             exchanges: exchanges(&top, exchange_tables)?,
             schedules: schedule::read(schedule_tables, database.schema.as_ref())?,
             database,
             handlers,
         };
+        settings.size_pools();
         for schedule in &settings.schedules {
             settings
                 .exchange_into(&schedule.schema)
@@ -122,6 +168,8 @@ fn database(section: &Section) -> Result<DatabaseSettings> {
         lease: section.seconds("lease_time", 1.0)?.unwrap_or(Duration::from_secs(30)),
         handler_grace: section.seconds("handler_grace", 0.0)?.unwrap_or(Duration::from_secs(5)),
         log_retention: (retention_days > 0).then(|| Duration::from_secs(retention_days * 86_400)),
+        takeover_time_zone: section.text("takeover_time_zone").map(str::to_owned),
+        pool_size: 1,
     })
 }
 

@@ -108,8 +108,9 @@ pub fn missing(key: &str) -> Error {
 }
 
 /// Drops the spaces and quotes that env files and copying leave around a value.
-fn tidy(text: &str) -> &str {
+pub fn tidy(text: &str) -> &str {
     let text = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-    let unquoted = ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    let quotes = [('"', '"'), ('\'', '\''), ('«', '»'), ('“', '”')];
+    let unquoted = quotes.into_iter().find_map(|(open, close)| text.strip_prefix(open)?.strip_suffix(close));
     unquoted.map_or(text, str::trim)
 }

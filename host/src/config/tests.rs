@@ -59,6 +59,8 @@ fn addresses_names_and_guids_are_taken_as_people_type_them() {
         "/trade",
         "/trade/",
         "/trade/odata",
+        "/trade/ru_RU/",
+        "/trade/ru/#e1cib/list/Справочник.Склады",
         "/trade/odata/standard.odata/",
         "/trade/odata/standard.odata/$metadata",
     ] {
@@ -68,7 +70,9 @@ fn addresses_names_and_guids_are_taken_as_people_type_them() {
     for typed in [NODE.to_uppercase(), format!("{{{NODE}}}"), format!("guid'{NODE}'"), format!("'{NODE}' ")] {
         assert_eq!(exchange("CDC1C_QUEUE_GUID", &typed).node.as_deref(), Some(NODE), "{typed}");
     }
-    assert_eq!(exchange("CDC1C_EXCHANGE_NAME", "ExchangePlan_Для_DWH").plan.as_deref(), Some("Для_DWH"));
+    for typed in ["ExchangePlan_Для_DWH", "«Для_DWH»", "ПланОбмена.Для_DWH"] {
+        assert_eq!(exchange("CDC1C_EXCHANGE_NAME", typed).plan.as_deref(), Some("Для_DWH"));
+    }
 }
 
 #[test]
@@ -133,4 +137,13 @@ fn exchanges_that_would_harm_each_other_are_refused() {
     assert!(complaint(&same_node, &[("CDC1C_QUEUE_GUID", NODE)]).contains("given twice"));
     let two_bases = "[[exchange]]\n[[exchange]]\nodata_url = 'http://onec.invalid/payroll'";
     assert!(complaint(two_bases, &[]).contains("its own db_schema"));
+}
+
+#[test]
+fn the_pool_grows_with_the_jobs_up_to_a_limit() {
+    let sizes = |workers| {
+        let settings = settings("", &[("CDC1C_FULL_LOAD_WORKERS", workers)], &[]).unwrap();
+        (settings.database.pool_size, settings.exchanges[0].database.pool_size)
+    };
+    assert_eq!([sizes("1"), sizes("6"), sizes("64")], [(4, 4), (9, 9), (16, 16)]);
 }

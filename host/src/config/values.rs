@@ -36,10 +36,13 @@ pub struct OdataAddress {
     pub login: Option<(String, String)>,
 }
 
-/// Also takes the address of the base itself, or of its `$metadata`.
+/// Also takes the address of the base itself, as a browser shows it too, or of its `$metadata`.
 pub fn odata_url(text: &str) -> Result<OdataAddress, String> {
     const FORM: &str = "write http://host/base/odata/standard.odata";
     let mut root = Url::parse(text).map_err(|error| format!("{error}; {FORM}"))?;
+    if root.fragment().is_some_and(|link| link.starts_with("e1cib/")) {
+        root.set_fragment(None);
+    }
     if !matches!(root.scheme(), "http" | "https") || root.fragment().is_some() || root.path().contains('@') {
         return Err(format!("not a plain HTTP address; {FORM}"));
     }
@@ -52,11 +55,18 @@ pub fn odata_url(text: &str) -> Result<OdataAddress, String> {
     let path = root.path().trim_end_matches('/');
     let path = match path.to_ascii_lowercase().find(ODATA_ROOT) {
         Some(at) => path[..at + ODATA_ROOT.len()].to_owned(),
-        None => format!("{}{ODATA_ROOT}", path.strip_suffix("/odata").unwrap_or(path)),
+        None => format!("{}{ODATA_ROOT}", path.strip_suffix("/odata").unwrap_or(without_language(path))),
     };
     root.set_path(&path);
     root.set_query(None);
     Ok(OdataAddress { root, login })
+}
+
+/// 1C's web client puts its language after the base's name.
+fn without_language(path: &str) -> &str {
+    let mut bases =
+        ["/ru", "/ru_RU", "/en", "/en_US"].into_iter().filter_map(|language| path.strip_suffix(language));
+    bases.find(|base| !base.is_empty()).unwrap_or(path)
 }
 
 pub fn plan_name(text: &str) -> Result<String, String> {

@@ -2,7 +2,7 @@
 //!
 //! The holder has an advisory lock on the very connection it writes through, so whoever loses the
 //! lock cannot commit. A frozen holder would keep its lock for ever; so it also renews a lease, and
-//! a standby that finds the lease run out ends the holder's backend.
+//! any process that finds the lease run out ends the holder's backend.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -94,7 +94,7 @@ impl Leases {
         .fetch_optional(&mut *conn)
         .await?;
         let Some(pid) = pid else {
-            end_stale_holder(conn, key, &label).await?;
+            end_stale_holders(conn, Some(key)).await?;
             return Ok(None);
         };
         let lost = CancellationToken::new();
@@ -145,16 +145,18 @@ fn entries(held: &Held) -> MutexGuard<'_, HashMap<(i64, i32), CancellationToken>
     held.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-async fn end_stale_holder(conn: &mut PgConnection, key: i64, label: &str) -> Result<()> {
-    let ended: Option<bool> = sqlx::query_scalar(
-        "SELECT pg_terminate_backend(pid) FROM pritok_leases
-         WHERE lock_key = $1 AND expires_at < clock_timestamp() AND pid IN (SELECT pritok_lock_holders($1))",
+/// Of one job, or of all.
+async fn end_stale_holders(conn: &mut PgConnection, key: Option<i64>) -> Result<()> {
+    let ended: Vec<(String, bool)> = sqlx::query_as(
+        "SELECT job, pg_terminate_backend(pid) FROM pritok_leases
+         WHERE coalesce(lock_key = $1, true) AND expires_at < clock_timestamp()
+           AND pid IN (SELECT pritok_lock_holders(lock_key))",
     )
     .bind(key)
-    .fetch_optional(conn)
+    .fetch_all(conn)
     .await?;
-    if ended == Some(true) {
-        tracing::warn!("the holder of {label} let its lease run out; ended its connection to take over");
+    for (job, _) in ended.iter().filter(|(_, ended)| *ended) {
+        tracing::warn!("the holder of {job} let its lease run out; ended its connection");
     }
     Ok(())
 }
@@ -200,5 +202,7 @@ async fn renew(db: &Database, conn: &mut Option<PgConnection>, held: &Held) -> R
     )
     .execute(&mut *conn)
     .await?;
-    writes::tend(conn, &pids).await
+    writes::tend(conn, &pids).await?;
+    // A frozen job that nobody stands by for, such as a load run by hand, can hold an object's lock.
+    end_stale_holders(conn, None).await
 }

@@ -22,6 +22,7 @@ use tokio::sync::Mutex;
 
 pub use crew::{Crew, run_once};
 pub use description::{Description, Index, Layout, RebuildMode, Schemas};
+pub use runner::missing_tables;
 use sql::Session;
 
 use crate::config::handlers::Instance;

@@ -216,7 +216,7 @@ impl<'a> Runner<'a> {
     }
 }
 
-pub(super) async fn missing_tables(
+pub async fn missing_tables(
     conn: &mut PgConnection,
     layout: &Layout,
     tables: &[String],

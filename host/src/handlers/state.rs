@@ -122,7 +122,9 @@ pub(super) async fn read(conn: &mut PgConnection, name: &str) -> Result<State> {
 }
 
 pub(super) async fn set_error(conn: &mut PgConnection, name: &str, error: &str) -> Result<()> {
-    let update = sqlx::query("UPDATE handlers_1c SET last_error = $2 WHERE name = $1");
+    let update = sqlx::query(
+        "UPDATE handlers_1c SET last_error = $2, failure_count = failure_count + 1 WHERE name = $1",
+    );
     update.bind(name).bind(error.replace('\0', "")).execute(conn).await?;
     Ok(())
 }
@@ -225,13 +227,24 @@ pub struct Status {
     pub writes: Vec<String>,
     pub last_run_at: Option<DateTime<Utc>>,
     pub last_full_rebuild_dt: Option<DateTime<Utc>>,
+    pub last_full_rebuild_minutes: Option<f64>,
     pub last_error: Option<String>,
+    /// How long the oldest change that it has not handled has been waiting.
+    pub lag_seconds: f64,
+    pub waiting_for: Vec<String>,
+    pub is_rebuilding: bool,
+    pub rebuild_cursor: Option<String>,
+    pub commit_count: i64,
+    pub failure_count: i64,
 }
 
 pub async fn list(db: &Database) -> Result<Vec<Status>> {
     let statuses = sqlx::query_scalar(
         r#"SELECT coalesce(jsonb_agg(statuses ORDER BY name), '[]') FROM (
            SELECT current_schema()::text AS schema, name, enabled, plugin_version, last_full_rebuild_dt, last_error,
+                  last_full_rebuild_minutes, waiting_for, rebuild_cursor, commit_count, failure_count,
+                  full_rebuild_is_required OR rebuild_cursor IS NOT NULL OR last_run_at IS NULL AS is_rebuilding,
+                  round(greatest(extract(epoch FROM clock_timestamp() - due_since), 0), 3) AS lag_seconds,
                   array_remove(coalesce(update_on, '{}'), NULL) AS "on", writes_to AS writes,
                   CASE WHEN isfinite(last_run_at) THEN last_run_at END AS last_run_at,
                   EXISTS (SELECT FROM pritok_leases WHERE job = 'handler ' || name

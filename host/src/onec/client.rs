@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use reqwest::header::CONTENT_LENGTH;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Certificate, Method, Response};
 use tokio::sync::Semaphore;
 
@@ -38,6 +38,7 @@ pub struct Request {
     method: Method,
     path: String,
     query: String,
+    json: Option<String>,
 }
 
 impl Request {
@@ -46,11 +47,16 @@ impl Request {
             method: Method::GET,
             path: utf8_percent_encode(resource, IN_SEGMENT).to_string(),
             query: String::new(),
+            json: None,
         }
     }
 
     pub fn post(function: &str) -> Self {
         Self { method: Method::POST, ..Self::get(function) }
+    }
+
+    pub fn with_json(self, body: &serde_json::Value) -> Self {
+        Self { json: Some(body.to_string()), ..self.with("$format", "json") }
     }
 
     pub fn below(mut self, segment: &str) -> Self {
@@ -159,9 +165,11 @@ impl Client {
     }
 
     async fn send(&self, request: &Request) -> Result<Response, Failure> {
-        let Request { method, path, query } = request;
+        let Request { method, path, query, json } = request;
         let mut builder = self.http.request(method.clone(), format!("{}/{path}{query}", self.settings.root));
-        if method == Method::POST {
+        if let Some(json) = json {
+            builder = builder.header(CONTENT_TYPE, "application/json").body(json.clone());
+        } else if method == Method::POST {
             // IIS answers 411 without it.
             builder = builder.header(CONTENT_LENGTH, 0);
         }

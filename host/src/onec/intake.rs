@@ -125,6 +125,23 @@ pub async fn describe_objects(conn: &mut PgConnection, metadata: &Metadata) -> R
     Ok(())
 }
 
+/// Gives the tables that were taken over from an earlier tool all their declared columns.
+pub async fn complete_inherited(db: &Database, conn: &mut PgConnection, metadata: &Metadata) -> Result<()> {
+    let inherited = schema::inherited::tables(conn).await?;
+    if inherited.is_empty() {
+        return Ok(());
+    }
+    let mut tables = names::of_tables(conn).await?;
+    for object in metadata.objects() {
+        if inherited.contains(&tables.name(object))
+            && let Ok(layout) = metadata.layout(object)
+        {
+            schema::complete(db, conn, layout.object).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Quarantine is no place to be put in silently.
 pub fn report_rejects(batch: &Batch, what: &str) {
     if let Some(first) = &batch.first_reject {

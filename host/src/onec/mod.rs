@@ -8,12 +8,12 @@ pub mod exchange;
 mod intake;
 pub mod load;
 mod metadata;
-mod nodes;
+pub mod nodes;
 pub mod objects;
 mod paging;
 pub mod quarantine;
 mod reply;
-mod subject;
+pub mod subject;
 pub mod verify;
 mod xml;
 

@@ -5,10 +5,11 @@ use std::fmt::Write;
 use serde::{Deserialize, Deserializer};
 use uuid::Uuid;
 
+use super::base::Base;
 use super::client::{Client, Request};
 use super::excerpt;
 use super::xml::XmlError;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const MAX_LIST_BYTES: u64 = 16 << 20;
 
@@ -27,7 +28,25 @@ pub struct Node {
     pub sent_no: i64,
     /// Not every platform sends it.
     #[serde(default)]
-    this_node: Option<bool>,
+    pub this_node: Option<bool>,
+}
+
+impl Node {
+    pub fn code(&self) -> String {
+        text(&self.code)
+    }
+
+    pub fn name(&self) -> String {
+        text(&self.description)
+    }
+}
+
+fn text(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::String(text) => excerpt(text, 100),
+        serde_json::Value::Null => String::new(),
+        other => other.to_string(),
+    }
 }
 
 /// 1C sends a 64-bit number as a string, and a shorter one bare.
@@ -39,7 +58,7 @@ fn counter<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
         .ok_or_else(|| serde::de::Error::custom("not a message number"))
 }
 
-pub async fn list(client: &Client, plan: &str) -> Result<Vec<Node>> {
+pub(super) async fn list(client: &Client, plan: &str) -> Result<Vec<Node>> {
     #[derive(Deserialize)]
     struct List {
         value: Vec<Node>,
@@ -56,6 +75,46 @@ pub async fn list(client: &Client, plan: &str) -> Result<Vec<Node>> {
     listing.await.map_err(|error| error.during(format!("listing the nodes of plan {plan}")))
 }
 
+/// The short names of the exchange plans that the base publishes.
+pub async fn plans(base: &Base) -> Result<Vec<String>> {
+    let metadata = base.metadata().await?;
+    Ok(metadata
+        .objects()
+        .filter_map(|object| object.strip_prefix("ExchangePlan_"))
+        .map(str::to_owned)
+        .collect())
+}
+
+pub async fn of_plan(base: &Base, plan: &str) -> Result<Vec<Node>> {
+    list(&base.client, plan).await
+}
+
+/// Refuses a code that is taken, so that repeating the command cannot leave a node that nobody reads.
+pub async fn create(base: &Base, plan: &str, code: &str, name: &str) -> Result<Node> {
+    if code.is_empty() {
+        return Err(Error::settings("a node needs a code: give --code"));
+    }
+    let before = of_plan(base, plan).await?;
+    if let Some(same) = before.iter().find(|node| node.code().to_lowercase() == code.to_lowercase()) {
+        let message = format!(
+            "plan {plan} already has the node {} with the code {code}. Use it if nothing else reads it, or give another --code",
+            same.guid
+        );
+        return Err(Error::new(ErrorKind::Refused, message));
+    }
+    let node = serde_json::json!({ "Code": code, "Description": name });
+    let created = base.client.fetch(&Request::post(&format!("ExchangePlan_{plan}")).with_json(&node)).await;
+    // The list is the proof, whatever came back: a reply can be lost, and 1C can shorten the code.
+    let is_new =
+        |node: &Node| before.iter().all(|old| old.guid != node.guid) && code.starts_with(&node.code());
+    of_plan(base, plan).await?.into_iter().find(is_new).ok_or_else(|| {
+        let cause =
+            created.err().map_or("it is not in the list".to_owned(), |failure| failure.error.to_string());
+        let remedy = "Give the OData user the right «Добавление» on the plan, or create the node in 1C";
+        Error::new(ErrorKind::Refused, format!("cannot create a node of plan {plan}: {cause}. {remedy}"))
+    })
+}
+
 /// Finds the configured node. Otherwise the error lists those there are to choose from.
 pub fn choose<'a>(nodes: &'a [Node], plan: &str, typed: Option<&str>) -> Result<&'a Node> {
     let fault = match typed.map(|typed| (typed, nodes.iter().find(|node| node.guid.to_string() == typed))) {
@@ -67,19 +126,16 @@ pub fn choose<'a>(nodes: &'a [Node], plan: &str, typed: Option<&str>) -> Result<
         None => "CDC1C_QUEUE_GUID is not set".to_owned(),
     };
     let mut message = format!("{fault}. Set it to one of the nodes of exchange plan {plan}:");
-    let text = |value: &serde_json::Value| match value {
-        serde_json::Value::String(text) => excerpt(text, 100),
-        serde_json::Value::Null => String::new(),
-        other => other.to_string(),
-    };
     for node in nodes.iter().filter(|node| node.this_node != Some(true)) {
-        let _ = write!(message, "\n    {}  {}  {}", node.guid, text(&node.code), text(&node.description));
+        let _ = write!(message, "\n    {}  {}  {}", node.guid, node.code(), node.name());
     }
     if nodes.iter().any(|node| node.this_node.is_none()) {
         message.push_str("\nOne of these is the base's own node (ЭтотУзел), often the one with no code: do not use that one.");
     }
     if nodes.len() < 2 {
-        message.push_str("\nThe plan has no node for the warehouse yet: create one in 1C.");
+        message.push_str(
+            "\nThe plan has no node for the warehouse yet: create one in 1C, or with `pritok nodes create`.",
+        );
     }
     Err(Error::settings(message))
 }

@@ -13,7 +13,7 @@ use crate::model::period::Period;
 use crate::model::table::{Column, ColumnType, Table};
 use crate::warehouse::state::names;
 
-pub struct Subject {
+pub(super) struct Subject {
     /// With the stored names of its tables and columns.
     pub layout: Layout,
     /// Its field is the 1C name of the date that windows go by, if the object has one.
@@ -42,6 +42,21 @@ impl Subject {
     pub fn date_field(&self) -> Option<&str> {
         self.period.field.as_deref()
     }
+}
+
+/// Fails as a load would on a wrong name or date field, and gives the object's full name. Needs no warehouse.
+pub async fn check(base: &Base, tables: &mut NameScope, object: &str, period: &Period) -> Result<String> {
+    let layout = find_layout(&*base.metadata().await?, tables, object).map_err(Error::settings)?;
+    date_field(&layout, period).map_err(Error::settings)?;
+    Ok(layout.object.name)
+}
+
+/// The name of each table that the base can fill, with the object that is loaded to fill it.
+pub async fn tables(base: &Base, names: &mut NameScope) -> Result<Vec<(String, String)>> {
+    let metadata = base.metadata().await?;
+    let is_table = |origin: &&str| !(origin.ends_with("_RecordType") && metadata.owner_of(origin).is_some());
+    let table = |origin| (names.name(origin), metadata.owner_of(origin).unwrap_or(origin).to_owned());
+    Ok(metadata.table_origins().filter(is_table).map(table).collect())
 }
 
 fn find_layout(metadata: &Metadata, tables: &mut NameScope, typed: &str) -> Result<Layout, String> {

@@ -27,6 +27,7 @@ use crate::database::DatabaseSettings;
 use crate::error::Result;
 use crate::handlers::{self, Crew, Handler, failure};
 use crate::warehouse::Warehouse;
+use crate::warehouse::state::jobs::{self, Job};
 
 /// The folder is polled, since file events do not cross every bind mount.
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
@@ -39,16 +40,19 @@ pub async fn run_handlers<F: Future<Output = Result<Option<Warehouse>>>>(
     mode: Mode,
     stop: &CancellationToken,
 ) -> Result<()> {
-    if open(settings.database.clone()).await?.is_none() {
-        return Ok(());
-    }
+    let Some(home) = open(settings.database.clone()).await? else { return Ok(()) };
     let mut folder = Folder::new(&settings.handlers)?;
     let mut crew = Crew::new(stop);
-    let mut reported = Vec::new();
+    let (mut reported, mut is_first) = (Vec::new(), true);
     while stop.run_until_cancelled(folder.scan()).await.is_some() {
         let problems = folder.problems();
         for problem in problems.iter().filter(|problem| !reported.contains(*problem)) {
             tracing::error!("{problem}");
+        }
+        if std::mem::take(&mut is_first) || problems != reported {
+            let error = (!problems.is_empty()).then(|| failure(problems.join("\n")));
+            let folder = settings.handlers.plugins_dir.to_string_lossy();
+            jobs::note(&home.db, Job::Plugins(&folder), error.as_ref()).await;
         }
         reported = problems;
 

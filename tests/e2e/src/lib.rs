@@ -1,6 +1,9 @@
 //! What the end-to-end tests share: a database for each test, the real program, and waiting.
 
+mod api;
+mod browser;
 mod database;
+pub mod manual;
 mod mirror;
 mod program;
 mod relay;
@@ -10,6 +13,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use api::{Api, TOKEN};
+pub use browser::Browser;
 pub use database::TestDatabase;
 pub use program::{Finished, Pritok, Running};
 pub use relay::Relay;
@@ -48,6 +53,26 @@ pub fn skip(reason: &str) {
 
 pub fn project_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A program on the path, or where Debian keeps those for administrators. `None` after reporting a skip.
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+    if found.is_none() {
+        skip(&format!("{name} is not installed"));
+    }
+    found
+}
+
+pub fn is_root() -> bool {
+    std::process::Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n")
+}
+
+/// A loopback port that was free a moment ago, for a program that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr()).expect("a port").port()
 }
 
 /// The recordings of a real 1C, which are not part of the project. `None` after reporting a skip.

@@ -47,6 +47,12 @@ impl Pritok {
         changed
     }
 
+    pub fn without(&self, variables: &[&str]) -> Self {
+        let mut changed = self.clone();
+        changed.variables.retain(|name, _| !variables.contains(&name.as_str()));
+        changed
+    }
+
     pub fn variables(&self) -> &BTreeMap<String, String> {
         &self.variables
     }
@@ -147,6 +153,12 @@ impl Finished {
     #[track_caller]
     pub fn logged(self, text: &str) -> Self {
         assert!(self.log.contains(text), "no {text:?} in:\n{}", self.log);
+        self
+    }
+
+    #[track_caller]
+    pub fn printed(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in:\n{}", self.stdout);
         self
     }
 

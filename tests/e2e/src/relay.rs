@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -13,6 +14,15 @@ pub struct Relay {
 
 impl Relay {
     pub async fn to(db: &TestDatabase) -> Self {
+        Self::start(db, None).await
+    }
+
+    /// A connection that sends this text passes nothing more, and stays open.
+    pub async fn stalling_after(db: &TestDatabase, text: &'static str) -> Self {
+        Self::start(db, Some(text)).await
+    }
+
+    async fn start(db: &TestDatabase, last_text: Option<&'static str>) -> Self {
         let server = db.url.split(['@', '/']).nth(3).expect("a URL with a login").to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
         let url = db.url.replace(&server, &listener.local_addr().expect("an address").to_string());
@@ -20,7 +30,7 @@ impl Relay {
         let watched = open.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(carry(client, server.clone(), watched.subscribe()));
+                tokio::spawn(carry(client, server.clone(), watched.subscribe(), last_text));
             }
         });
         Self { url, open }
@@ -36,13 +46,31 @@ async fn carry(
     mut client: TcpStream,
     server: String,
     mut open: watch::Receiver<bool>,
+    last_text: Option<&str>,
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let sending = async {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let length = from_client.read(&mut buffer).await?;
+            let sent = &buffer[..length];
+            to_server.write_all(sent).await?;
+            if length == 0 {
+                return Ok(());
+            }
+            if last_text.is_some_and(|text| sent.windows(text.len()).any(|part| part == text.as_bytes())) {
+                std::future::pending::<()>().await;
+            }
+        }
+    };
     tokio::select! {
         biased;
         _ = open.wait_for(|open| !open) => Ok(()),
-        copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied.map(drop),
+        sent = sending => sent,
+        answered = tokio::io::copy(&mut from_server, &mut to_client) => answered.map(drop),
     }
 }

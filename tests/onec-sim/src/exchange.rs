@@ -36,6 +36,7 @@ pub(crate) struct NodeState {
     pub plan: String,
     pub guid: String,
     pub code: String,
+    pub name: Option<String>,
     pub own: bool,
     pub counters: Counters,
     pub registrations: BTreeMap<(String, Key), Registration>,
@@ -50,7 +51,14 @@ impl NodeState {
     fn record(&self) -> Record {
         Record::object(&self.guid)
             .set("Code", &self.code)
-            .set("Description", if self.own { "Эта база" } else { "Хранилище данных" })
+            .set(
+                "Description",
+                self.name.as_deref().unwrap_or(if self.own {
+                    "Эта база"
+                } else {
+                    "Хранилище данных"
+                }),
+            )
             .set("SentNo", self.counters.sent)
             .set("ReceivedNo", self.counters.received)
             .set("ThisNode", self.own)
@@ -135,6 +143,22 @@ impl Base {
         }
         self.nodes[node].counters.sent = number;
         Ok(reply)
+    }
+
+    /// Answers a `POST` to `ExchangePlan_P`. A code has the Designer's default length, and is unique.
+    pub fn create_node(&mut self, request: &Request, behaviour: &Behaviour) -> Outcome {
+        let plan = request.resource.trim_start_matches("ExchangePlan_");
+        self.check_plan(plan)?;
+        let sent: Option<Value> = serde_json::from_slice(&request.body).ok().filter(|_| request.wants_json());
+        let sent = sent.ok_or_else(|| Refusal::new(400, 1, "Не удалось разобрать тело запроса"))?;
+        let code: String = sent["Code"].as_str().unwrap_or_default().chars().take(9).collect();
+        if code.is_empty() || self.nodes.iter().any(|node| node.plan == plan && node.code == code) {
+            return Err(Refusal::new(500, -1, "Значение поля \"Код\" не заполнено или не уникально"));
+        }
+        let node = self.add_node(plan, &code, false);
+        self.nodes[node].name = sent["Description"].as_str().map(str::to_owned);
+        let created = to_json(&plan_layout(plan, behaviour), &self.nodes[node].record());
+        Ok(Reply::json(201, &created, behaviour.json_bom))
     }
 
     /// Answers a read of `ExchangePlan_P`, whole or by key.

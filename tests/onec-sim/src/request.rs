@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::Method;
+use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
@@ -17,6 +18,8 @@ pub enum RequestKind {
     Metadata,
     /// A read of an exchange plan.
     Nodes,
+    /// A `POST` of a new node to an exchange plan.
+    NewNode,
     /// `SelectChanges`.
     Select,
     /// `NotifyChangesReceived`.
@@ -46,6 +49,7 @@ pub struct LoggedRequest {
 
 pub(crate) struct Request {
     pub head: Parts,
+    pub body: Bytes,
     pub inside_root: bool,
     /// The decoded path below the root.
     pub resource: String,
@@ -57,13 +61,13 @@ pub(crate) fn decode(text: &str) -> String {
 }
 
 impl Request {
-    pub fn new(head: Parts) -> Self {
+    pub fn new(head: Parts, body: Bytes) -> Self {
         let below =
             head.uri.path().strip_prefix(ROOT_PATH).filter(|rest| rest.is_empty() || rest.starts_with('/'));
         let resource = decode(below.unwrap_or_default().trim_matches('/'));
         let pairs = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let options = pairs.map(|(name, value)| (decode(name), decode(value))).collect();
-        Self { inside_root: below.is_some(), resource, options, head }
+        Self { inside_root: below.is_some(), resource, options, head, body }
     }
 
     pub fn query(&self) -> &str {
@@ -100,6 +104,9 @@ impl Request {
             "$metadata" => RequestKind::Metadata,
             "SelectChanges" => RequestKind::Select,
             "NotifyChangesReceived" => RequestKind::Acknowledge,
+            plan if plan.starts_with("ExchangePlan_") && self.head.method == Method::POST => {
+                RequestKind::NewNode
+            }
             plan if plan.starts_with("ExchangePlan_") => RequestKind::Nodes,
             set if set.ends_with("/$count") => RequestKind::Count,
             set if set.contains('(') || names_keys => RequestKind::KeyLookup,

@@ -57,7 +57,7 @@ fn web_server_objection(request: &Request, behaviour: &Behaviour) -> Option<(u16
 
 fn route(shared: &Shared, request: &Request, behaviour: &Behaviour) -> Outcome {
     let kind = request.kind();
-    let changes_state = matches!(kind, RequestKind::Select | RequestKind::Acknowledge);
+    let changes_state = matches!(kind, RequestKind::Select | RequestKind::Acknowledge | RequestKind::NewNode);
     if request.head.method != if changes_state { Method::POST } else { Method::GET } {
         return Err(Refusal::new(405, 0, "Метод не поддерживается"));
     }
@@ -72,6 +72,7 @@ fn route(shared: &Shared, request: &Request, behaviour: &Behaviour) -> Outcome {
         (RequestKind::Metadata, Some(recordings)) => Ok(recordings.metadata()),
         (RequestKind::Metadata, None) => Ok(Reply::new(200, XML, metadata(&base.config, behaviour))),
         (RequestKind::Nodes, _) => base.list_nodes(request, root, behaviour),
+        (RequestKind::NewNode, _) => base.create_node(request, behaviour),
         (RequestKind::Select, Some(recordings)) => {
             let (node, number) = base.exchange_point(request)?;
             base.nodes[node].counters.sent = number;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -78,7 +79,11 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>)
     let flag = reset.clone();
     let service = service_fn(move |request: hyper::Request<Incoming>| {
         // A task of its own: like 1C, the simulator finishes a request whose client has left.
-        let work = tokio::spawn(transfer::respond(shared.clone(), Request::new(request.into_parts().0)));
+        let (shared, (head, body)) = (shared.clone(), request.into_parts());
+        let work = tokio::spawn(async move {
+            let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+            transfer::respond(shared, Request::new(head, body)).await
+        });
         let flag = flag.clone();
         async move { work.await?.inspect_err(|_| flag.store(true, Ordering::Relaxed)) }
     });

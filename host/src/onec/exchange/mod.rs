@@ -1,7 +1,7 @@
 //! Following one node of an exchange plan.
 
 mod cycle;
-mod position;
+pub mod position;
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -16,9 +16,11 @@ use super::nodes::{self, Node};
 use crate::config::{ExchangeSettings, Mode, missing};
 use crate::coordination::locks::Lock;
 use crate::coordination::ownership::Ownership;
+use crate::coordination::priority::prevail;
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry::Backoff;
 use crate::warehouse::Warehouse;
+use crate::warehouse::state::jobs::{self, Job};
 use crate::warehouse::state::log;
 use crate::warehouse::state::nodes::NodeRecord;
 use cycle::{Cycle, Outcome};
@@ -38,17 +40,26 @@ pub struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     /// Checks the plan and the node with 1C, which needs no database. `None` when the daemon is stopping.
+    /// `at_hand` gives the warehouse if it can be had at once, for recording a failure.
     pub async fn find(
         settings: &'a ExchangeSettings,
         base: &'a Base,
         mode: Mode,
         stop: &'a CancellationToken,
+        at_hand: impl AsyncFn() -> Option<Warehouse>,
     ) -> Result<Option<Self>> {
         let plan = settings.plan.clone().ok_or_else(|| missing("exchange_name"))?;
         let typed = settings.node.as_deref();
         let mut backoff = Backoff::new(settings.poll_interval);
         let nodes = loop {
-            match stop.run_until_cancelled(nodes::list(&base.client, &plan)).await {
+            let listed = stop.run_until_cancelled(nodes::list(&base.client, &plan)).await;
+            if let (Some(Err(error)), Some(record)) = (&listed, NodeRecord::of(settings))
+                && let Some(warehouse) = at_hand().await
+            {
+                let job = Job::Exchange(&record.lock_name(), settings.poll_interval);
+                jobs::note(&warehouse.db, job, Some(error)).await;
+            }
+            match listed {
                 None => return Ok(None),
                 Some(Ok(nodes)) => break nodes,
                 // Waiting for 1C cannot cure a setting that is no GUID at all.
@@ -72,7 +83,12 @@ impl<'a> Exchange<'a> {
         let mut backoff = Backoff::new(self.settings.poll_interval);
         let mut owner = None;
         let outcome = loop {
-            match self.turn(warehouse, &mut owner, acknowledge).await {
+            let turn = self.turn(warehouse, &mut owner, acknowledge).await;
+            if !self.stop.is_cancelled() {
+                let job = Job::Exchange(&self.record.lock_name(), self.settings.poll_interval);
+                jobs::note(&warehouse.db, job, turn.as_ref().err()).await;
+            }
+            match turn {
                 outcome if self.mode == Mode::Once => break outcome.map(drop),
                 Ok(Outcome::Advanced) => backoff.reset(),
                 Ok(Outcome::Idle) => {
@@ -137,7 +153,8 @@ impl<'a> Exchange<'a> {
             return Ok(Outcome::Idle);
         };
         let (node, metadata) = read?;
-        self.keep_house(warehouse, &mut owner.conn, &metadata).await?;
+        prevail(&warehouse.db, owner.fence.pid(), self.keep_house(warehouse, &mut owner.conn, &metadata))
+            .await?;
         let Self { settings, base, record, stop, .. } = self;
         Cycle { settings, base, db: &warehouse.db, record, acknowledge, stop }.run(owner, &node).await
     }
@@ -163,6 +180,7 @@ impl<'a> Exchange<'a> {
     ) -> Result<()> {
         if !self.described.ptr_eq(&Arc::downgrade(metadata)) {
             intake::describe_objects(conn, metadata).await?;
+            intake::complete_inherited(&warehouse.db, conn, metadata).await?;
             self.described = Arc::downgrade(metadata);
         }
         if self.retention_applied.is_none_or(|at| at.elapsed() > RETENTION_INTERVAL) {

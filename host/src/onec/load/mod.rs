@@ -28,7 +28,7 @@ use crate::warehouse::Warehouse;
 use crate::warehouse::schema::{self, Readiness};
 use crate::warehouse::state::loads::{Intent, Load, Moment};
 use crate::warehouse::state::log::LogRows;
-use crate::warehouse::state::{objects, quarantine};
+use crate::warehouse::state::{jobs, objects, quarantine};
 use crate::warehouse::store::{self, Storing};
 
 /// A base, and the warehouse that its objects are loaded into.
@@ -80,6 +80,18 @@ impl Loader<'_> {
 
     /// `None` if the load was stopped between pages, or is no longer wanted.
     pub async fn load(&self, job: Job<'_>) -> Result<Option<Loaded>> {
+        let mut name = job.object.to_owned();
+        let loaded = self.take_and_run(job, &mut name).await;
+        // A name that a person mistyped is no failure of the warehouse's.
+        let is_mistyped = loaded.as_ref().is_err_and(|error| error.kind() == ErrorKind::Settings);
+        if !(self.stop.is_cancelled() || is_mistyped && job.occasion == Occasion::Command) {
+            jobs::note(&self.warehouse.db, jobs::Job::Load(&name), loaded.as_ref().err()).await;
+        }
+        loaded
+    }
+
+    /// Sets `name` to the object's full name, once that is known.
+    async fn take_and_run(&self, job: Job<'_>, name: &mut String) -> Result<Option<Loaded>> {
         let taking = async {
             let mut conn = self.warehouse.db.connect("load").await?;
             let subject = Subject::find(self.base, &mut conn, job.object, job.period).await?;
@@ -87,7 +99,7 @@ impl Loader<'_> {
         };
         let Some(taken) = self.stop.run_until_cancelled(taking).await else { return Ok(None) };
         let (mut owner, subject) = taken?;
-        let name = subject.name().to_owned();
+        subject.name().clone_into(name);
         let loading = prevail(&self.warehouse.db, owner.fence.pid(), self.run(&mut owner.conn, subject, job));
         let loaded = tokio::select! {
             loaded = loading.instrument(tracing::error_span!("load", object = %name)) => loaded,

@@ -2,8 +2,9 @@
 
 pub mod catalog;
 mod ddl;
+pub mod inherited;
 mod plan;
-mod views;
+pub(super) mod views;
 
 use std::collections::HashMap;
 use std::slice;
@@ -55,6 +56,14 @@ pub async fn ensure(
     Ok(Readiness::Ready)
 }
 
+/// Completes the tables of an object that an earlier tool made. What would touch their data is
+/// left until rows arrive.
+pub async fn complete(db: &Database, conn: &mut PgConnection, mut object: Object) -> Result<()> {
+    names::give(db, conn, slice::from_mut(&mut object)).await?;
+    let completing = reshape(db, conn, &object, false).await;
+    completing.map(drop).map_err(|error| error.during(format!("completing the tables of {}", object.name)))
+}
+
 async fn existing_tables(
     db: &Database,
     conn: &mut PgConnection,
@@ -103,7 +112,7 @@ async fn apply(db: &Database, tx: &mut PgConnection, object: &Object, fresh: boo
                     }
                     outcome => needs_load |= outcome == Altered::NeedsLoad,
                 }
-                altered.push(table.name.as_str());
+                altered.push((table.name.as_str(), change.rekeyed || !change.retyped.is_empty()));
             }
             (Plan::Foreign, _) => {
                 let name = db.relation(&table.name);
@@ -125,6 +134,10 @@ async fn apply(db: &Database, tx: &mut PgConnection, object: &Object, fresh: boo
         // A new table part, or a table dropped by hand: an earlier load did not fill it.
         objects::order_loads(tx, Order::Again(name)).await?;
     }
+    // An earlier tool's table only lacked the columns that were empty, which is no news to a handler.
+    let inherited = inherited::settle(db, tx, object).await?;
+    altered.retain(|(table, touches_data)| *touches_data || !inherited.iter().any(|name| name == table));
+    let altered: Vec<_> = altered.into_iter().map(|(table, _)| table).collect();
     signals::raise(db, tx, &altered, Cause::NewShape).await?;
     Ok(Readiness::Ready)
 }

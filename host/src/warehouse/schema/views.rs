@@ -17,14 +17,21 @@ struct View {
     restore: Vec<String>,
 }
 
-/// Drops the views that depend on the given columns of a table, directly or not.
+/// A view's kind and name, and the statements that create and restore it.
+type Found = (String, String, String, Vec<String>);
+
+async fn find(conn: &mut PgConnection, table: &str, columns: &[&str]) -> Result<Vec<Found>> {
+    Ok(sqlx::query_as(include_str!("dependent_views.sql")).bind(table).bind(columns).fetch_all(conn).await?)
+}
+
+/// Names the views that depend on the given columns of a table, directly or not.
+pub async fn over(conn: &mut PgConnection, table: &str, columns: &[&str]) -> Result<Vec<String>> {
+    Ok(find(conn, table, columns).await?.into_iter().map(|(_, name, ..)| name).collect())
+}
+
+/// Drops those views.
 pub async fn drop_over(tx: &mut PgConnection, table: &str, columns: &[&str]) -> Result<Dropped> {
-    let found: Vec<(String, String, String, Vec<String>)> =
-        sqlx::query_as(include_str!("dependent_views.sql"))
-            .bind(table)
-            .bind(columns)
-            .fetch_all(&mut *tx)
-            .await?;
+    let found = find(tx, table, columns).await?;
     for (kind, name, ..) in found.iter().rev() {
         run(tx, format!("DROP {kind} {name}")).await.map_err(|error| blocked(name, error))?;
     }

@@ -1,5 +1,6 @@
 //! The service tables.
 
+pub mod jobs;
 pub mod loads;
 pub mod log;
 pub mod migrations;

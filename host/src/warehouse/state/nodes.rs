@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
+use crate::config::ExchangeSettings;
 use crate::error::Result;
 
 #[derive(Debug, Clone)]
@@ -37,6 +38,11 @@ pub async fn caught_up_since(
 }
 
 impl NodeRecord {
+    /// `None` where the settings name no node.
+    pub fn of(settings: &ExchangeSettings) -> Option<Self> {
+        Some(Self { plan: settings.plan.clone()?, node: Uuid::try_parse(settings.node.as_ref()?).ok()? })
+    }
+
     fn query<'q>(
         &'q self,
         sql: &'static str,

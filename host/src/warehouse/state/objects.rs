@@ -90,6 +90,12 @@ pub async fn load_states(conn: &mut PgConnection, only: Option<&str>) -> Result<
     Ok(states.collect())
 }
 
+/// The full name of all that is listed, each with its table's.
+pub async fn names(db: &Database) -> Result<Vec<(String, Option<String>)>> {
+    let names = sqlx::query_as("SELECT object_full_name, object_full_name_en FROM metadata_objects_1c");
+    Ok(names.fetch_all(db.pool()).await?)
+}
+
 /// The queue: loads that have begun come first.
 pub async fn awaiting_load(db: &Database) -> Result<Vec<String>> {
     let queued = sqlx::query_scalar(

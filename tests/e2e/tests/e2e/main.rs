@@ -5,6 +5,7 @@ mod bad_replies;
 mod connecting;
 mod deletions;
 mod handlers;
+mod operating;
 mod ownership;
 mod quarantine;
 mod recordings;

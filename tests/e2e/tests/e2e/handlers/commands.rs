@@ -11,7 +11,7 @@ use super::receiver::Receiver;
 use super::{Depot, cached, code_blocks, has_plugin};
 
 /// Runs commands outside the repository as a user's shell would, with the tools of `scripts/setup` at hand.
-async fn shell(site: &Site, folder: &Path, script: &str) -> String {
+pub async fn shell(site: &Site, folder: &Path, script: &str) -> String {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let tools = ["debug", "toolchains/python/bin", "toolchains/js/node_modules/.bin"];
     let path = tools.map(|dir| format!("{}:", target.join(dir).display())).concat()

@@ -1,14 +1,14 @@
 //! Handlers and plugins, through the real program and compiled plugins.
 
 mod books;
-mod commands;
+pub mod commands;
 mod convergence;
 mod examples;
 mod first_mart;
 mod loading;
 mod logins;
 mod merging;
-mod probe;
+pub mod probe;
 mod rebuilding;
 mod receiver;
 mod running;
@@ -17,9 +17,8 @@ mod sql;
 
 use std::path::{Path, PathBuf};
 
-use pritok_e2e::{
-    Finished, Pritok, Running, Site, TestDatabase, built_plugin, eventually, project_root, skip,
-};
+use pritok_e2e::manual::code_blocks;
+use pritok_e2e::{Finished, Pritok, Running, Site, TestDatabase, built_plugin, eventually, skip};
 
 /// A warehouse whose tables the test writes itself, and a program that runs only handlers.
 pub struct Depot {
@@ -32,7 +31,7 @@ fn with_cache(pritok: &Pritok) -> Pritok {
     pritok.with("PRITOK_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins").display())
 }
 
-fn cached(site: Site) -> Site {
+pub fn cached(site: Site) -> Site {
     Site { pritok: with_cache(&site.pritok), ..site }
 }
 
@@ -43,13 +42,6 @@ fn has_plugin(name: &str) -> bool {
         skip(&format!("there is no toolchain here that builds {name}"));
     }
     built
-}
-
-/// The fenced blocks in one language on a page of the manual.
-fn code_blocks(page: &str, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(project_root().join("docs").join(page)).unwrap();
-    let blocks = text.split("```").skip(1).step_by(2);
-    blocks.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
 }
 
 async fn wait_for_error(db: &TestDatabase, name: &str, part: &str) {

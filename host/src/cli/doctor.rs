@@ -1,0 +1,43 @@
+//! `pritok doctor`.
+
+use super::output;
+use crate::config::{Environment, Settings};
+use crate::doctor::{self, Area, Check, Outcome, Report};
+use crate::error::{Error, ErrorKind, Result};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check only these
+    #[arg(long, value_delimiter = ',', value_name = "AREAS")]
+    only: Vec<Area>,
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(arguments: Arguments, settings: Result<Settings>, environment: &Environment) -> Result<()> {
+    // Line by line, since 1C can take minutes over an answer.
+    let mut report = Report::new(&arguments.only, if arguments.json { |_| {} } else { show });
+    doctor::examine(&mut report, settings.as_ref(), environment).await;
+    if arguments.json {
+        output::json(&report.checks);
+    }
+    let count = |outcome| report.checks.iter().filter(|check| check.outcome == outcome).count();
+    let (failed, warnings) = (count(Outcome::Failed), count(Outcome::Warning));
+    if failed > 0 {
+        let kind = if settings.is_err() { ErrorKind::Settings } else { ErrorKind::Refused };
+        return Err(Error::new(kind, format!("failed checks: {failed}, warnings: {warnings}")));
+    }
+    if !arguments.json {
+        output::print(&format!("\nNo check failed; warnings: {warnings}. Nothing was changed."));
+    }
+    Ok(())
+}
+
+fn show(check: &Check) {
+    let mark = match check.outcome {
+        Outcome::Ok => "ok",
+        Outcome::Warning => "WARNING",
+        Outcome::Failed => "FAILED",
+    };
+    output::finding(mark, &format!("{}: {}", check.area.title(), check.text), &[&check.remedy]);
+}

@@ -1,0 +1,136 @@
+//! `pritok nodes`.
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::output;
+use crate::config::{ExchangeSettings, Settings, missing};
+use crate::error::{Error, Result};
+use crate::onec::Base;
+use crate::onec::nodes::{self, Node};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Of several exchanges in pritok.toml, the one with this plan
+    #[arg(long, global = true, value_name = "NAME")]
+    plan: Option<String>,
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Create a node in 1C for this warehouse
+    Create {
+        /// The node's code, which no other node of the plan may have
+        #[arg(long, default_value = "PRITOK")]
+        code: String,
+        /// The node's name
+        #[arg(long, default_value = "Хранилище данных")]
+        name: String,
+    },
+}
+
+#[derive(Serialize)]
+struct Listed {
+    plan: String,
+    guid: Uuid,
+    code: String,
+    name: String,
+    sent_no: i64,
+    received_no: i64,
+    /// `None` where 1C does not say.
+    is_own: Option<bool>,
+    is_configured: bool,
+}
+
+pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let exchanges = distinct_plans(settings, arguments.plan.as_deref())?;
+    if let Some(Command::Create { code, name }) = &arguments.command {
+        let [exchange] = exchanges[..] else {
+            return Err(Error::settings("the settings have several plans: choose one with --plan"));
+        };
+        let plan = exchange.plan.as_deref().ok_or_else(|| missing("exchange_name"))?;
+        let node = nodes::create(&Base::new(exchange)?, plan, code.trim(), name).await?;
+        if arguments.json {
+            output::json(&describe(settings, plan, &node));
+        } else {
+            output::print(&format!(
+                "Created the node {} of {plan}. From now on 1C keeps changes for it.",
+                node.code()
+            ));
+            output::print(&format!("CDC1C_QUEUE_GUID={}", node.guid));
+        }
+        return Ok(());
+    }
+
+    let mut listed = Vec::new();
+    for exchange in exchanges {
+        let base = Base::new(exchange)?;
+        let plans = match &exchange.plan {
+            Some(plan) => vec![plan.clone()],
+            None => nodes::plans(&base).await?,
+        };
+        for plan in plans {
+            listed.extend(
+                nodes::of_plan(&base, &plan).await?.iter().map(|node| describe(settings, &plan, node)),
+            );
+        }
+    }
+    if arguments.json {
+        output::json(&listed);
+    } else {
+        output::table(&["PLAN", "GUID", "CODE", "NAME", "SENT", "RECEIVED", "NOTE"], listed.iter().map(row));
+    }
+    Ok(())
+}
+
+fn distinct_plans<'a>(settings: &'a Settings, only: Option<&str>) -> Result<Vec<&'a ExchangeSettings>> {
+    let mut distinct: Vec<&ExchangeSettings> = Vec::new();
+    for one in settings.exchanges.iter().filter(|one| only.is_none() || one.plan.as_deref() == only) {
+        if !distinct.iter().any(|other| (&other.base.root, &other.plan) == (&one.base.root, &one.plan)) {
+            distinct.push(one);
+        }
+    }
+    match only {
+        _ if settings.exchanges.is_empty() => Err(missing("odata_url")),
+        Some(plan) if distinct.is_empty() => Err(Error::settings(format!(
+            "no exchange in the settings has the plan {plan}: give it as --exchange-name"
+        ))),
+        _ => Ok(distinct),
+    }
+}
+
+fn describe(settings: &Settings, plan: &str, node: &Node) -> Listed {
+    Listed {
+        plan: plan.to_owned(),
+        guid: node.guid,
+        code: node.code(),
+        name: node.name(),
+        sent_no: node.sent_no,
+        received_no: node.received_no,
+        is_own: node.this_node,
+        is_configured: settings.exchanges.iter().any(|one| one.node == Some(node.guid.to_string())),
+    }
+}
+
+fn row(node: &Listed) -> Vec<String> {
+    let note = match node.is_own {
+        Some(true) => "the base's own node: do not use it",
+        _ if node.is_configured => "in the settings",
+        None if node.code.is_empty() => "probably the base's own node",
+        _ => "",
+    };
+    let Listed { plan, guid, code, name, sent_no, received_no, .. } = node;
+    vec![
+        plan.clone(),
+        guid.to_string(),
+        code.clone(),
+        name.clone(),
+        sent_no.to_string(),
+        received_no.to_string(),
+        note.into(),
+    ]
+}

@@ -1,0 +1,133 @@
+//! `pritok status` and `pritok health`.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use super::output;
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::status::problems::Level;
+use crate::status::{LoadState, Object, Observer, Status, spoken};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Exit with 1 if there is a problem
+    #[arg(long)]
+    check: bool,
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let status = Observer::new(settings).status().await?;
+    if arguments.json {
+        output::json(&status);
+    } else {
+        report_problems(&status);
+        report_tables(&status);
+    }
+    match status.problems.first() {
+        Some(worst) if arguments.check => Err(Error::new(ErrorKind::Refused, &worst.summary)),
+        _ => Ok(()),
+    }
+}
+
+fn report_problems(status: &Status) {
+    if status.problems.is_empty() {
+        output::print("All is well.");
+    }
+    for problem in &status.problems {
+        let mark = if problem.level == Level::Failing { "FAILING" } else { "WARNING" };
+        let notes = [problem.detail.as_deref().unwrap_or_default(), problem.remedy];
+        output::finding(mark, &problem.summary, &notes);
+    }
+}
+
+fn report_tables(status: &Status) {
+    let ago = |at: Option<DateTime<Utc>>| {
+        at.map_or("never".to_owned(), |at| format!("{} ago", spoken((status.at - at).as_seconds_f64())))
+    };
+    let yes = |is_so| if is_so { "yes" } else { "no" }.to_owned();
+    let sources = status.sources.iter().map(|one| {
+        let package = one.last_package_at.map(|at| format!("{}, {}", one.received_no, ago(Some(at))));
+        vec![
+            one.plan.clone(),
+            one.schema.clone(),
+            yes(one.has_reader),
+            ago(one.caught_up_at),
+            package.unwrap_or_default(),
+        ]
+    });
+    section(&["EXCHANGE", "SCHEMA", "READING", "CAUGHT UP", "LAST PACKAGE"], sources.collect());
+    let objects = status.objects.iter().map(|one| {
+        let rows = one.rows.map(|rows| format!("~{rows}")).unwrap_or_default();
+        let changed = one.changed_at.map(|at| ago(Some(at))).unwrap_or_default();
+        vec![one.object.clone(), one.schema.clone(), rows, changed, load(one, ago(one.last_full_load_dt))]
+    });
+    section(&["OBJECT", "SCHEMA", "ROWS", "CHANGED", "FULL LOAD"], objects.collect());
+    let handlers = status.handlers.iter().map(|one| {
+        vec![
+            one.name.clone(),
+            one.schema.clone(),
+            yes(one.has_runner),
+            spoken(one.lag_seconds),
+            one.status.clone(),
+        ]
+    });
+    section(&["HANDLER", "SCHEMA", "RUNNING", "LAG", "STATUS"], handlers.collect());
+}
+
+fn section(headers: &[&str], rows: Vec<Vec<String>>) {
+    if !rows.is_empty() {
+        output::print("");
+        output::table(headers, rows);
+    }
+}
+
+fn load(object: &Object, last: String) -> String {
+    let state = match object.load {
+        LoadState::Never | LoadState::Loaded => return last,
+        LoadState::Queued => "queued",
+        LoadState::Loading => "loading",
+        LoadState::Paused => "paused",
+        LoadState::Failed => "failed",
+    };
+    match (object.entries_read, object.entries_expected) {
+        (Some(read), Some(expected)) => format!("{state}, {read} of {} entries", expected.max(read)),
+        (Some(read), None) => format!("{state}, {read} entries"),
+        _ => state.to_owned(),
+    }
+}
+
+/// Asks this machine's daemon where it listens, and the warehouse itself otherwise.
+pub async fn health(settings: &Settings) -> Result<()> {
+    match settings.server.listen.filter(|address| address.port() != 0) {
+        Some(address) => ask_daemon(address).await?,
+        None => Observer::new(settings).check_ready().await?,
+    }
+    output::print("ready");
+    Ok(())
+}
+
+async fn ask_daemon(mut address: SocketAddr) -> Result<()> {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    let asking = async {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(8));
+        let answer = client.build()?.get(format!("http://{address}/readyz")).send().await?;
+        Ok::<_, reqwest::Error>((answer.status().is_success(), answer.text().await?))
+    };
+    let fault = match asking.await {
+        Ok((true, _)) => return Ok(()),
+        Ok((false, said)) => format!("the daemon is not ready: {}", said.trim()),
+        Err(error) => format!("no daemon answers at {address}: {}", with_causes(&error.without_url())),
+    };
+    Err(Error::new(ErrorKind::Refused, fault))
+}

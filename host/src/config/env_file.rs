@@ -1,0 +1,41 @@
+//! `--env-file`: variables in a file, as Docker and systemd take them.
+
+use std::path::Path;
+
+use super::Environment;
+use super::file::read_text;
+use crate::error::{Error, Result};
+
+pub fn read(path: &Path) -> Result<Environment> {
+    let text =
+        read_text(path)?.ok_or_else(|| Error::settings(format!("there is no file {}", path.display())))?;
+    parse(&text).map_err(|line| Error::settings(format!("{}, line {line}: write NAME=value", path.display())))
+}
+
+/// Fails with a line's number, and never its text, which may be a password.
+fn parse(text: &str) -> Result<Environment, usize> {
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let assignments = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    assignments.map(|(number, line)| assignment(line).ok_or(number)).collect()
+}
+
+fn assignment(line: &str) -> Option<(String, String)> {
+    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+    let (name, value) = (name.trim(), value.trim());
+    let unquoted = ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+    (!name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_'))
+        .then(|| (name.to_owned(), unquoted.unwrap_or(value).to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_literal_but_for_the_quotes_and_spaces_around_them() {
+        let found = parse("\u{feff}A=1\r\n\r\n# note\r\nexport B = \" $x#y \"\r\nC=a=b\r\nD=\r\n").unwrap();
+        let found: Vec<_> = found.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        assert_eq!(found, [("A", "1"), ("B", " $x#y "), ("C", "a=b"), ("D", "")]);
+        assert_eq!(parse("A=1\nset B=2"), Err(2));
+    }
+}

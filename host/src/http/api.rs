@@ -1,0 +1,161 @@
+//! The JSON API. An order is written to the database, and whichever process has the job carries it out.
+
+use std::slice;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Path, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::{Server, Shared};
+use crate::database::{Database, promptly};
+use crate::error::{Error, ErrorKind};
+use crate::handlers::state::{self, Order};
+use crate::model::names::nearest;
+use crate::retry;
+use crate::status::Status;
+use crate::status::throughput::{self, SPANS, Throughput};
+use crate::warehouse::state::objects;
+
+pub fn routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/status", get(status))
+        .route("/throughput/{span}", get(throughput))
+        .route("/objects/{name}/full-load", post(load_object))
+        .route("/handlers/{name}/{action}", post(order_handler))
+}
+
+pub struct Refusal(pub StatusCode, pub String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Refused => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, retry::explain(&error))
+    }
+}
+
+type Accepted = Result<(StatusCode, Json<Value>), Refusal>;
+
+/// The `schema` of an order's query. Anything else is refused, lest it be taken to have had an effect.
+struct Place(Option<String>);
+
+impl<S: Send + Sync> FromRequest<S> for Place {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let query = request.uri().query().unwrap_or_default().as_bytes();
+        let options: Vec<_> = url::form_urlencoded::parse(query).into_owned().collect();
+        let body = Bytes::from_request(request, state).await;
+        let is_empty = body.is_ok_and(|body| matches!(body.trim_ascii(), b"" | b"{}"));
+        match options.as_slice() {
+            [] if is_empty => Ok(Self(None)),
+            [(option, schema)] if is_empty && option == "schema" => Ok(Self(Some(schema.clone()))),
+            _ => Err(Refusal(
+                StatusCode::BAD_REQUEST,
+                "an order takes no body, and no option but `schema`".into(),
+            )),
+        }
+    }
+}
+
+/// Something that can be ordered: its warehouse, its own name, and another that it goes by.
+type Candidate<'a> = (&'a Database, String, Option<String>);
+
+impl Place {
+    fn choose<'a>(
+        &self,
+        what: &str,
+        typed: &str,
+        mut known: Vec<Candidate<'a>>,
+    ) -> Result<(&'a Database, String), Refusal> {
+        known.retain(|(db, ..)| self.0.as_ref().is_none_or(|schema| schema == db.schema()));
+        let typed = typed.trim();
+        let mut found =
+            known.iter().filter(|(_, name, alias)| name == typed || alias.as_deref() == Some(typed));
+        match (found.next(), found.next()) {
+            (Some((db, name, _)), None) => Ok((db, name.clone())),
+            (Some(_), Some(_)) => Err(Refusal(
+                StatusCode::CONFLICT,
+                format!("several schemas have the {what} {typed}: add ?schema=NAME"),
+            )),
+            (None, _) => {
+                let names = known.iter().flat_map(|(_, name, alias)| alias.iter().chain([name]));
+                let near = nearest(typed, names.map(String::as_str));
+                let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                Err(Refusal(StatusCode::NOT_FOUND, format!("there is no {what} {typed}{hint}")))
+            }
+        }
+    }
+}
+
+fn accepted(schema: &str, name: &str, action: &str) -> Accepted {
+    tracing::info!("ordered over HTTP: {action} of {name}");
+    Ok((StatusCode::ACCEPTED, Json(json!({ "schema": schema, "name": name, "action": action }))))
+}
+
+async fn status(State(server): Shared) -> Result<Json<Status>, Refusal> {
+    Ok(Json(server.observer.status().await?))
+}
+
+async fn throughput(State(server): Shared, Path(span): Path<String>) -> Result<Json<Throughput>, Refusal> {
+    let Some((_, step, count)) = SPANS.into_iter().find(|(name, ..)| *name == span) else {
+        let spans = SPANS.map(|(name, ..)| name).join(", ");
+        return Err(Refusal(StatusCode::NOT_FOUND, format!("the spans are {spans}")));
+    };
+    Ok(Json(throughput::read(&server.observer.warehouses().await?, step, count).await?))
+}
+
+async fn load_object(State(server): Shared, Path(typed): Path<String>, place: Place) -> Accepted {
+    let mut known = Vec::new();
+    for db in server.observer.warehouses().await? {
+        known.extend(
+            promptly(objects::names(db)).await?.into_iter().map(|(object, table)| (db, object, table)),
+        );
+    }
+    let (db, object) = place.choose("object", &typed, known)?;
+    let ordering = async {
+        objects::order_loads(&mut *db.pool().acquire().await?, objects::Order::Of(slice::from_ref(&object)))
+            .await
+    };
+    promptly(ordering).await?;
+    accepted(db.schema(), &object, "full-load")
+}
+
+async fn order_handler(
+    State(server): Shared,
+    Path((typed, action)): Path<(String, String)>,
+    place: Place,
+) -> Accepted {
+    let order = match action.as_str() {
+        "run" => Order::Run,
+        "rebuild" => Order::Rebuild,
+        "enable" => Order::Enable,
+        "disable" => Order::Disable,
+        _ => {
+            return Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "the actions are run, rebuild, enable and disable".into(),
+            ));
+        }
+    };
+    let mut known = Vec::new();
+    for db in server.observer.warehouses().await? {
+        known.extend(promptly(state::list(db)).await?.into_iter().map(|handler| (db, handler.name, None)));
+    }
+    let (db, name) = place.choose("handler", &typed, known)?;
+    promptly(state::order(db, &name, order)).await?;
+    accepted(db.schema(), &name, &action)
+}

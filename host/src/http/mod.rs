@@ -1,0 +1,86 @@
+//! The HTTP server: health, metrics, the JSON API and the status page.
+
+mod access;
+mod api;
+mod page;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Router, middleware};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::status::{Observer, metrics};
+
+/// Probes and scrapes give up after a few seconds, and a late answer would tell them nothing.
+const PROBE_PATIENCE: Duration = Duration::from_secs(4);
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(8);
+
+struct Server {
+    observer: Observer,
+    stop: CancellationToken,
+}
+
+type Shared = State<Arc<Server>>;
+
+/// Serves until the process ends, if the settings ask for it.
+pub async fn start(settings: &Settings, stop: &CancellationToken) -> Result<()> {
+    let Some(address) = settings.server.listen else { return Ok(()) };
+    let cannot_listen = |error| {
+        Error::new(
+            ErrorKind::Refused,
+            format!("cannot listen on {address}: {error}. Choose another in PRITOK_LISTEN"),
+        )
+    };
+    let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
+    tracing::info!("the status page is at http://{}/", listener.local_addr().map_err(cannot_listen)?);
+    if settings.server.is_exposed() && settings.server.token.is_none() {
+        tracing::warn!("beyond loopback only /healthz and /readyz answer until PRITOK_API_TOKEN is set");
+    }
+    let server = Arc::new(Server { observer: Observer::new(settings), stop: stop.clone() });
+    tokio::spawn(axum::serve(listener, routes(server)).into_future());
+    Ok(())
+}
+
+fn routes(server: Arc<Server>) -> Router {
+    Router::new()
+        .route("/", get(async || page::respond(StatusCode::OK)))
+        .route("/metrics", get(scrape))
+        .nest("/api/v1", api::routes())
+        .fallback(async || api::Refusal(StatusCode::NOT_FOUND, "there is no such route".to_owned()))
+        // Whatever stands above is guarded.
+        .layer(middleware::from_fn_with_state(server.clone(), access::guard))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .layer(middleware::map_response(async |mut response: Response| {
+            response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            response
+                .headers_mut()
+                .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            response
+        }))
+        .with_state(server)
+}
+
+/// Anyone may ask, so the answer names no host and no error.
+async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
+    match tokio::time::timeout(PROBE_PATIENCE, server.observer.check_ready()).await {
+        _ if server.stop.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        Ok(Ok(())) => (StatusCode::OK, "ready\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "the warehouse is unreachable or not set up\n"),
+    }
+}
+
+async fn scrape(State(server): Shared) -> impl IntoResponse {
+    let reading = async { tokio::try_join!(server.observer.status(), server.observer.totals()) };
+    let read = tokio::time::timeout(SCRAPE_PATIENCE, reading).await.ok().and_then(Result::ok);
+    let text = metrics::render(read.as_ref().map(|(status, totals)| (status, totals.as_slice())));
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+}

@@ -1,0 +1,167 @@
+const REFRESH_MS = 2000;
+const PATIENCE_MS = 25000;
+const TOAST_MS = 6000;
+
+const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+const tokenInput = /** @type {HTMLInputElement} */ (byId("token"));
+const filterInput = /** @type {HTMLInputElement} */ (byId("filter"));
+
+/** @type {{ status?: Status, throughput?: Throughput, fault?: Refusal }} */
+const known = {};
+let span = "10m";
+let toastTimer = 0;
+
+class Refusal extends Error {
+  /** @param {number} code The HTTP status, or 0 for no answer. @param {string} message */
+  constructor(code, message) {
+    super(message);
+    this.code = code;
+  }
+
+  get explanation() {
+    /** @type {Record<number, Word | undefined>} */
+    const words = { 0: "noAnswer", 401: sessionStorage.getItem("pritok-token") ? "tokenWrong" : "tokenHelp", 403: "tokenUnset" };
+    const word = words[this.code];
+    return word ? say(word) : this.message;
+  }
+}
+
+/** @param {unknown} error */
+function asRefusal(error) {
+  return error instanceof Refusal ? error : new Refusal(0, `${error}`);
+}
+
+/** @param {string} path */
+async function call(path, method = "GET") {
+  const token = sessionStorage.getItem("pritok-token");
+  // A header cannot hold other letters, and no token has them.
+  const headers = token ? { Authorization: `Bearer ${token.replaceAll(/[^ -~]/g, "?")}` } : undefined;
+  const answer = await fetch(`api/v1/${path}`, { method, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const body = await answer.json();
+  if (!answer.ok) throw new Refusal(answer.status, body.error);
+  return body;
+}
+
+function render() {
+  const { status, throughput, fault } = known;
+  document.documentElement.lang = language;
+  for (const element of document.querySelectorAll("[data-word]")) {
+    const word = element.getAttribute("data-word") ?? "";
+    if (isWord(word)) show(element, say(word));
+  }
+  show(byId("language"), say("otherLanguage"));
+  filterInput.placeholder = filterInput.ariaLabel = say("find");
+  byId("content").hidden = !status?.schemas.length;
+  byId("content").classList.toggle("outdated", Boolean(fault));
+  if (fault) {
+    const isLocked = [401, 403].includes(fault.code);
+    const unlock = fault.code === 401 && make("button.primary", { id: "unlock" }, say("enterToken"));
+    document.title = `${say(isLocked ? "locked" : "unknown")} · Pritok`;
+    show(byId("verdict"), verdict(isLocked ? "idle" : "failing", isLocked ? "locked" : "unknown", fault.explanation, unlock));
+  } else if (status) {
+    document.title = `${say(status.level)} · Pritok`;
+    show(byId("verdict"), ...verdictSection(status));
+  }
+  if (!status || !throughput) return;
+  const filter = filterInput.value.trim();
+  show(byId("about"), [status.version, ...status.schemas.map((schema) => say("schema", schema))].join(" · "));
+  show(byId("updated"), say("updated", clock(status.at)));
+  show(byId("sources"), ...sourcesSection(status));
+  show(byId("chart"), ...chart(throughput, span));
+  byId("objects-card").hidden = !status.sources.length && !status.objects.length;
+  byId("load-named").hidden = !filter || matchingObjects(status, filter).length > 0;
+  show(byId("objects"), objectsTable(status, filter));
+  show(byId("tables"), ...tablesSection(status));
+  show(byId("handlers"), ...handlersSection(status));
+  show(byId("quarantine"), ...quarantineSection(status));
+}
+
+async function refresh() {
+  try {
+    [known.status, known.throughput] = await Promise.all([call("status"), call(`throughput/${span}`)]);
+    known.fault = undefined;
+  } catch (error) {
+    known.fault = asRefusal(error);
+  }
+  render();
+}
+
+/** @param {string} question @param {string} explanation @param {Word} answer @returns {Promise<boolean>} */
+function ask(question, explanation, answer, forToken = false) {
+  show(byId("question"), question);
+  show(byId("explanation"), explanation);
+  show(byId("confirm"), say(answer));
+  tokenInput.hidden = !forToken;
+  tokenInput.value = dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+}
+
+/** @param {string} explanation */
+async function askForToken(explanation) {
+  const isGiven = await ask(say("locked"), explanation, "proceed", true);
+  if (isGiven) sessionStorage.setItem("pritok-token", tokenInput.value.trim());
+  return isGiven;
+}
+
+/** @param {Tone} tone @param {string} text */
+function toast(tone, text) {
+  Object.assign(byId("toast"), { className: tone, textContent: text, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), TOAST_MS);
+}
+
+/** @param {string} path */
+async function post(path) {
+  try {
+    toast("ok", say("accepted", (await call(path, "POST")).name));
+    await refresh();
+  } catch (error) {
+    const refusal = asRefusal(error);
+    if (refusal.code !== 401) toast("failing", refusal.explanation);
+    else if (await askForToken(refusal.explanation)) await post(path);
+  }
+}
+
+/** An order that makes much work is confirmed first. @param {DOMStringMap} order */
+async function give({ kind, name = "", schema, action = "" }) {
+  const [question, explanation] = [`${action}?`, `${action}!`];
+  if (isWord(action) && isWord(question) && isWord(explanation) && !(await ask(say(question, name), say(explanation), action))) return;
+  await post(`${kind}/${encodeURIComponent(name)}/${action}${schema ? `?${new URLSearchParams({ schema })}` : ""}`);
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  if (target.dataset.action) {
+    await give({ ...target.dataset });
+  } else if (target.dataset.span) {
+    span = target.dataset.span;
+    await refresh();
+  } else if (target.id === "language") {
+    language = language === "ru" ? "en" : "ru";
+    localStorage.setItem("pritok-language", language);
+    render();
+  } else if (target.id === "cancel") {
+    dialog.close();
+  } else if (target.id === "unlock" && (await askForToken(say("tokenHelp")))) {
+    await refresh();
+  }
+});
+filterInput.addEventListener("input", render);
+byId("find").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  if (!byId("load-named").hidden) await give({ kind: "objects", name: filterInput.value.trim(), action: "full-load" });
+});
+
+// A fragment is never sent to a server, and is taken out of the history at once.
+if (location.hash.startsWith("#token=")) {
+  sessionStorage.setItem("pritok-token", location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname);
+}
+
+async function keepRefreshing() {
+  await refresh();
+  setTimeout(keepRefreshing, REFRESH_MS);
+}
+render();
+await keepRefreshing();

@@ -1,0 +1,196 @@
+/**
+ * @typedef {"ok" | "warning" | "failing"} Level
+ * @typedef {{ level: Level, code: string, schema: string, subject: string, summary: string, detail: ?string, remedy: string }} Problem
+ * @typedef {{ schema: string, plan: string, node: string, has_reader: boolean, caught_up_at: ?string, is_stale: boolean,
+ *   received_no: number, last_package_at: ?string, error: ?string }} Source
+ * @typedef {{ schema: string, object: string, table: ?string, rows: ?number, changed_at: ?string, error: ?string,
+ *   load: "never" | "queued" | "loading" | "paused" | "failed" | "loaded", entries_read: ?number, entries_expected: ?number,
+ *   last_full_load_dt: ?string, last_full_load_rows_modified: ?number }} OnecObject
+ * @typedef {{ schema: string, source: string, source_table: string, target_table: string, mode: string, enabled: boolean,
+ *   error: ?string, last_success_at: ?string, rows_copied: ?number, full_load_is_ordered: boolean, is_stale: boolean }} Table
+ * @typedef {{ schema: string, name: string, plugin_version: ?string, on: string[], writes: string[], enabled: boolean,
+ *   has_runner: boolean, waiting_for: string[], last_error: ?string, is_rebuilding: boolean, rebuild_cursor: ?string,
+ *   lag_seconds: number, last_full_rebuild_dt: ?string }} Handler
+ * @typedef {{ schema: string, object: string, entries: number, oldest_at: string, last_id: number, last_reason: string }} Waiting
+ * @typedef {{ version: string, at: string, level: Level, problems: Problem[], schemas: string[], sources: Source[],
+ *   objects: OnecObject[], tables: Table[], handlers: Handler[], quarantine: Waiting[] }} Status
+ */
+
+const SIGNS = { ok: "M7 12.5l3.4 3.4L17 9", warning: "M12 7v6M12 17v.1", failing: "M8.5 8.5l7 7M15.5 8.5l-7 7", idle: "M8 12h8" };
+/** A handler that is behind by less is only doing its work. */
+const NOTABLE_LAG = 5;
+
+/** By the database's clock, since the reader's may be wrong. @param {Status} status @param {?string} moment */
+function ago(status, moment) {
+  if (!moment) return "—";
+  return make("time", { title: clock(moment) }, say("ago", duration((Date.parse(status.at) - Date.parse(moment)) / 1000)));
+}
+
+/** Names the schema only where there are several. @param {Status} status @param {string} schema @param {?string} name */
+function placed(status, schema, name) {
+  return status.schemas.length > 1 ? `${schema}.${name ?? ""}` : name;
+}
+
+/** @param {(?string)[]} moments @returns {?string} None if any is missing. */
+function earliest(moments) {
+  return moments.includes(null) ? null : (moments.toSorted((one, other) => Date.parse(one ?? "") - Date.parse(other ?? ""))[0] ?? null);
+}
+
+/** @param {keyof typeof SIGNS} tone @param {Word} title @param {Child} text @param {Child[]} tools */
+function verdict(tone, title, text, ...tools) {
+  const sign = make("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, make("circle", { cx: 12, cy: 12, r: 12 }), make("path", { d: SIGNS[tone] }));
+  return el(`div.verdict.${tone}`, sign, el("div", el("h1", say(title)), el("p.faint", text)), ...tools);
+}
+
+/** @param {Status} status */
+function verdictSection(status) {
+  const caughtUp = earliest(status.sources.map((source) => source.caught_up_at));
+  const problems = status.problems.map(({ level, code, schema, subject, summary, detail, remedy }) => {
+    const translated = language === "ru" ? PROBLEMS[code] : undefined;
+    const title = translated ? filled(translated[0], subject) : summary;
+    const place = status.schemas.length > 1 && ` (${say("schema", schema)})`;
+    return el(`div.problem.${level}`, el("h3", title, place), detail && el("pre", detail), el("p", ...withCode(translated?.[1] ?? remedy)));
+  });
+  return [verdict(status.level, status.level, caughtUp && say("caughtUp", clock(caughtUp))), ...problems];
+}
+
+/** @param {Status} status @param {?string} name @param {Element} state @param {?string} since @param {Word} caption @param {[Word, ...Child[]][]} facts */
+function sourceCard(status, name, state, since, caption, facts) {
+  const list = facts.flatMap(([title, ...value]) => [el("dt", say(title)), el("dd", ...value)]);
+  const figure = el("p.figure", since ? ago(status, since) : say("never"));
+  return el("div.source", el("div", el("h3", name), state), figure, el("p.faint", say(caption)), el("dl", ...list));
+}
+
+/** @param {Source} source */
+function sourceState({ error, has_reader, is_stale, caught_up_at }) {
+  if (error) return badge("failing", "failed");
+  if (!has_reader) return badge("warning", "unread");
+  if (is_stale) return badge("failing", "stale");
+  return caught_up_at ? badge("ok", "fresh") : badge("busy", "starting");
+}
+
+/** @param {Table[]} tables */
+function tablesState(tables) {
+  if (tables.some((one) => one.error)) return badge("failing", "failed");
+  if (tables.some((one) => one.is_stale)) return badge("failing", "stale");
+  return tables.every((one) => one.last_success_at) ? badge("ok", "fresh") : badge("busy", "starting");
+}
+
+/** @param {Status} status */
+function sourcesSection(status) {
+  const exchanges = status.sources.map((source) =>
+    sourceCard(status, `1C · ${placed(status, source.schema, source.plan)}`, sourceState(source), source.caught_up_at, "sinceCaughtUp", [
+      ["lastPackage", source.last_package_at && `${say("packageNumber", amount(source.received_no))}, `, ago(status, source.last_package_at)],
+      ["node", el("code", source.node)],
+    ]),
+  );
+  const enabled = (status.tables ?? []).filter((one) => one.enabled);
+  const servers = [...new Set(enabled.map((one) => one.source))].map((source) => {
+    const tables = enabled.filter((one) => one.source === source);
+    const since = earliest(tables.map((one) => one.last_success_at));
+    return sourceCard(status, `SQL Server · ${source}`, tablesState(tables), since, "sinceAllRan", [["tableCount", amount(tables.length)]]);
+  });
+  return exchanges.length + servers.length ? [heading("sources"), ...exchanges, ...servers] : [];
+}
+
+/** `Catalog_Склады` as a 1C administrator knows it. @param {string} object */
+function objectName(object) {
+  const kind = object.split("_")[0];
+  if (!Object.hasOwn(CLASSES, kind)) return [el("b", object)];
+  const title = language === "ru" ? CLASSES[kind] : kind.replaceAll(/\B[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`);
+  return [el("b", object.slice(kind.length + 1)), el("span.faint", ` · ${title}`)];
+}
+
+/** @param {Status} status @param {OnecObject} object */
+function loadState(status, { load, entries_read: read, entries_expected: expected, last_full_load_dt, last_full_load_rows_modified }) {
+  /** @type {Record<typeof load, Tone>} */
+  const tones = { never: "idle", queued: "busy", loading: "busy", paused: "warning", failed: "failing", loaded: "ok" };
+  const state = el("div.state", badge(tones[load], load));
+  if (load === "loaded") {
+    state.append(el("small", ago(status, last_full_load_dt), `, ${say("modified", amount(last_full_load_rows_modified ?? 0))}`));
+  } else if (read !== null && expected) {
+    const most = Math.max(read, expected);
+    state.append(make("progress", { value: read, max: most }), el("small", say("readOf", amount(read), amount(most))));
+  } else if (read !== null) {
+    state.append(el("small", amount(read)));
+  }
+  return state;
+}
+
+/** @param {Status} status @param {string} filter */
+function matchingObjects(status, filter) {
+  const order = ["failed", "loading", "paused", "queued"].toReversed();
+  const matching = status.objects.filter((one) => `${one.object} ${one.table}`.toLowerCase().includes(filter.toLowerCase()));
+  // In a short list a row that jumped would only be harder to follow.
+  return matching.length > 8 ? matching.toSorted((one, other) => order.indexOf(other.load) - order.indexOf(one.load)) : matching;
+}
+
+/** @param {Status} status @param {string} filter */
+function objectsTable(status, filter) {
+  const rows = matchingObjects(status, filter).map((one) => [
+    [...objectName(one.object), el("small", placed(status, one.schema, one.table))],
+    [one.rows === null ? "—" : amount(one.rows)],
+    [ago(status, one.changed_at)],
+    [loadState(status, one)],
+    [orderButton("objects", one.schema, one.object, "full-load", ["queued", "loading"].includes(one.load))],
+  ]);
+  if (!rows.length) return el("p.faint", say(filter ? "noMatch" : "noObjects"));
+  return table([["object"], ["rows", "number"], ["changed", "number"], ["fullLoad"], [null, "actions"]], rows);
+}
+
+/** @param {Status} status */
+function tablesSection(status) {
+  const rows = (status.tables ?? []).map((one) => {
+    const mode = `mode-${one.mode}`;
+    const ordered = one.full_load_is_ordered && badge("busy", "reloadOrdered");
+    return [
+      [el("b", one.source_table), el("span.faint", ` · ${isWord(mode) ? say(mode) : one.mode}`), el("small", placed(status, one.schema, one.target_table))],
+      [el("div.state", one.enabled ? tablesState([one]) : badge("idle", "disabled"), ordered)],
+      [ago(status, one.last_success_at)],
+      [one.rows_copied === null ? "—" : amount(one.rows_copied)],
+      [orderButton("tables", one.schema, one.target_table, "force-full", !one.enabled || one.full_load_is_ordered)],
+    ];
+  });
+  return rows.length ? [heading("tables"), table([["table"], ["state"], ["lastSuccess", "number"], ["copied", "number"], [null, "actions"]], rows)] : [];
+}
+
+/** @param {Handler} handler */
+function handlerState({ enabled, has_runner, waiting_for, last_error, is_rebuilding, lag_seconds }) {
+  if (!enabled) return [badge("idle", "disabled")];
+  if (waiting_for.length) return [badge("warning", "waiting"), el("small", waiting_for.join(", "))];
+  if (last_error) return [badge("failing", "failed")];
+  if (!has_runner) return [badge("warning", "unrun")];
+  if (is_rebuilding) return [badge("busy", "rebuilding")];
+  return [lag_seconds > NOTABLE_LAG ? badge("busy", "due") : badge("ok", "current")];
+}
+
+/** @param {Status} status */
+function handlersSection(status) {
+  const rows = status.handlers.map((one) => [
+    [
+      el("b", placed(status, one.schema, one.name)),
+      one.plugin_version && el("span.faint", ` · ${one.plugin_version}`),
+      el("small", one.on.join(", "), one.writes.length > 0 && ` → ${one.writes.join(", ")}`),
+    ],
+    [
+      el("div.state", ...handlerState(one), one.rebuild_cursor && el("small", say("doneUpTo", one.rebuild_cursor))),
+      one.last_error && el("pre", one.last_error.split("\n")[0]),
+    ],
+    [duration(one.lag_seconds)],
+    [ago(status, one.last_full_rebuild_dt)],
+    [orderButton("handlers", one.schema, one.name, "rebuild"), orderButton("handlers", one.schema, one.name, one.enabled ? "disable" : "enable")],
+  ]);
+  return rows.length ? [heading("handlers"), table([["handler"], ["state"], ["lag", "number"], ["lastRebuild", "number"], [null, "actions"]], rows)] : [];
+}
+
+/** @param {Status} status */
+function quarantineSection(status) {
+  if (!status.quarantine.length) return status.sources.length ? [heading("quarantine"), el("p.faint", say("emptyQuarantine"))] : [];
+  const rows = status.quarantine.map((one) => [
+    objectName(one.object),
+    [amount(one.entries)],
+    [ago(status, one.oldest_at)],
+    [one.last_reason, el("small", el("code", `pritok quarantine show ${one.last_id}`, status.schemas.length > 1 && ` --db-schema ${one.schema}`))],
+  ]);
+  return [heading("quarantine"), table([["object"], ["entries", "number"], ["oldest", "number"], ["reason"]], rows)];
+}

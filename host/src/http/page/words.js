@@ -1,0 +1,178 @@
+/** Every text in English and in Russian. `{}` stands for a value. */
+const WORDS = {
+  otherLanguage: ["Русский", "English"],
+  updated: ["Updated at {}", "Обновлено в {}"],
+  schema: ["schema {}", "схема {}"],
+  cancel: ["Cancel", "Отмена"],
+  ago: ["{} ago", "{} назад"],
+  seconds: ["{} s", "{} с"],
+  minutes: ["{} min", "{} мин"],
+  hours: ["{} h", "{} ч"],
+  days: ["{} d", "{} дн"],
+  never: ["Never", "Ни разу"],
+
+  ok: ["All is well", "Всё в порядке"],
+  warning: ["Something needs attention", "Нужно внимание"],
+  failing: ["The warehouse is not keeping up", "Хранилище отстаёт"],
+  caughtUp: ["Changes made in 1C up to {} have arrived.", "Изменения, сделанные в 1С до {}, получены."],
+  unknown: ["The status is unknown", "Состояние неизвестно"],
+  noAnswer: ["Pritok does not answer. Is it running?", "Pritok не отвечает. Он запущен?"],
+  locked: ["A token is needed", "Нужен токен"],
+  enterToken: ["Enter the token", "Ввести токен"],
+  tokenHelp: ["It is the value of PRITOK_API_TOKEN in Pritok's settings.", "Это значение PRITOK_API_TOKEN в настройках Pritok."],
+  tokenWrong: ["That token is wrong.", "Токен не подошёл."],
+  tokenUnset: ["Set PRITOK_API_TOKEN in Pritok's settings, and restart it.", "Задайте PRITOK_API_TOKEN в настройках Pritok и перезапустите его."],
+  proceed: ["Continue", "Продолжить"],
+
+  sources: ["Sources", "Источники"],
+  sinceCaughtUp: ["last caught up with 1C", "последняя сверка с очередью 1С"],
+  fresh: ["Fresh", "Актуально"],
+  stale: ["Behind", "Отстаёт"],
+  starting: ["First reading", "Первое чтение"],
+  unread: ["Not being read", "Не читается"],
+  failed: ["Failing", "Ошибка"],
+  lastPackage: ["Last package", "Последний пакет"],
+  packageNumber: ["No. {}", "№ {}"],
+  node: ["Node", "Узел"],
+
+  throughput: ["Rows written", "Записано строк"],
+  changes: ["Changes", "Изменения"],
+  full: ["Full loads", "Полные выгрузки"],
+
+  objects: ["1C objects", "Объекты 1С"],
+  object: ["Object and its table", "Объект и его таблица"],
+  rows: ["Rows, about", "Строк, примерно"],
+  changed: ["Last change", "Последнее изменение"],
+  fullLoad: ["Full load", "Полная выгрузка"],
+  find: ["Find, or name an object to load", "Поиск или имя объекта для выгрузки"],
+  loadNamed: ["Load this object", "Выгрузить этот объект"],
+  noObjects: ["None yet. An object appears with its first change or full load.", "Пока нет. Объект появится после первого изменения или полной выгрузки."],
+  noMatch: ["No object in the warehouse has such a name.", "В хранилище нет объекта с таким именем."],
+  queued: ["Queued", "В очереди"],
+  loading: ["Loading", "Идёт"],
+  paused: ["Interrupted", "Прервана"],
+  loaded: ["Done", "Выполнена"],
+  readOf: ["{} of {}", "{} из {}"],
+  modified: ["rows changed: {}", "изменено строк: {}"],
+
+  tables: ["SQL Server tables", "Таблицы SQL Server"],
+  table: ["Source and target", "Источник и приёмник"],
+  sinceAllRan: ["every table last ran", "последний проход по всем таблицам"],
+  tableCount: ["Tables", "Таблиц"],
+  lastSuccess: ["Last success", "Последний успех"],
+  copied: ["Rows in the last run", "Строк за проход"],
+  "mode-incremental": ["from its journal", "по журналу"],
+  "mode-full": ["whole each time", "каждый раз целиком"],
+  reloadOrdered: ["Reload ordered", "Заказана перезагрузка"],
+
+  handlers: ["Handlers", "Обработчики"],
+  handler: ["Handler and its tables", "Обработчик и его таблицы"],
+  state: ["State", "Состояние"],
+  lag: ["Lag", "Отставание"],
+  lastRebuild: ["Last rebuild", "Последняя пересборка"],
+  current: ["Up to date", "Актуален"],
+  due: ["Catching up", "Догоняет"],
+  disabled: ["Disabled", "Выключен"],
+  unrun: ["Not running", "Не запущен"],
+  waiting: ["Waiting for", "Ждёт таблицу"],
+  rebuilding: ["Rebuilding", "Пересборка"],
+  doneUpTo: ["done up to {}", "готово по {}"],
+
+  quarantine: ["Quarantine", "Карантин"],
+  emptyQuarantine: ["Empty: everything that 1C sent has been stored.", "Пусто: всё, что прислала 1С, записано."],
+  entries: ["Entries", "Записей"],
+  oldest: ["Oldest", "Самая ранняя"],
+  reason: ["Latest reason", "Последняя причина"],
+
+  "full-load": ["Load in full", "Выгрузить"],
+  "full-load?": ["Load {} in full?", "Выгрузить {} полностью?"],
+  "full-load!": ["Pritok reads the whole object from 1C, which makes work for 1C. Changes keep arriving meanwhile.", "Pritok прочитает из 1С весь объект, это нагрузит 1С. Обмен изменениями не остановится."],
+  "force-full": ["Reload", "Перезагрузить"],
+  "force-full?": ["Reload {}?", "Перезагрузить {}?"],
+  "force-full!": ["Pritok reads the whole table from SQL Server again.", "Pritok заново прочитает всю таблицу из SQL Server."],
+  rebuild: ["Rebuild", "Пересобрать"],
+  "rebuild?": ["Rebuild {}?", "Пересобрать {}?"],
+  "rebuild!": ["The handler computes its tables again from the warehouse. 1C is not involved.", "Обработчик заново рассчитает свои таблицы по данным хранилища. 1С не затрагивается."],
+  enable: ["Enable", "Включить"],
+  disable: ["Disable", "Выключить"],
+  accepted: ["Accepted: {}", "Принято: {}"],
+};
+
+/**
+ * A problem's summary and remedy in Russian, by its code. The English ones come with the status.
+ * @type {Record<string, [string, string] | undefined>}
+ */
+const PROBLEMS = {
+  not_set_up: ["Pritok ещё не работал с этим хранилищем", "Посмотрите его журнал или выполните `pritok doctor`."],
+  source_failing: ["Обмен {} завершается ошибкой", "Изменения ждут в 1С и не потеряются. Устраните причину: Pritok повторит попытку сам."],
+  source_unread: ["Обмен {} никто не читает", "Запустите `pritok`. Если узел больше не нужен, удалите его строку в pritok_nodes."],
+  source_stale: ["Обмен {} отстаёт", "1С формирует большой пакет, или Pritok его записывает. Если это повторяется, уменьшите пакеты."],
+  table_failing: ["Таблица {} копируется с ошибкой", "Устраните причину: Pritok повторит попытку сам."],
+  table_stale: ["Таблица {} отстаёт", "Проверьте, что `pritok` запущен и SQL Server доступен: `pritok doctor`."],
+  handler_unrun: ["Обработчик {} не запущен", "Запустите `pritok` с его плагином в папке. Если он больше не нужен, выключите его."],
+  handler_waiting: ["Обработчик {} ждёт свои таблицы", "Таблица появится после первого изменения или полной выгрузки объекта. Имена проверит `pritok doctor`."],
+  handler_failing: ["Обработчик {} завершается ошибкой", "Устраните причину или установите исправленный плагин. Он повторит попытку сам и не пропустит ни строки."],
+  handler_behind: ["Обработчик {} отстаёт", "Медленный запрос покажет `pritok plugin test`."],
+  load_failed: ["Полная выгрузка {} завершилась ошибкой", "Устраните причину. Выгрузка из очереди повторится сама, остальные запустите заново."],
+  quarantine: ["Есть записи {} в карантине", "Исправьте объекты в 1С и запишите их либо устраните причину и выполните `pritok quarantine retry`."],
+  plugin_broken: ["Не все плагины в {} загружаются", "Замените файл или удалите его."],
+};
+
+/**
+ * The classes of objects as the Designer names them.
+ * @type {Record<string, string | undefined>}
+ */
+const CLASSES = {
+  Catalog: "Справочник",
+  Document: "Документ",
+  AccumulationRegister: "Регистр накопления",
+  InformationRegister: "Регистр сведений",
+  AccountingRegister: "Регистр бухгалтерии",
+  CalculationRegister: "Регистр расчёта",
+  ChartOfAccounts: "План счетов",
+  ChartOfCharacteristicTypes: "План видов характеристик",
+  ChartOfCalculationTypes: "План видов расчёта",
+  BusinessProcess: "Бизнес-процесс",
+  Task: "Задача",
+  Constant: "Константа",
+};
+
+let language = localStorage.getItem("pritok-language") ?? (navigator.language.startsWith("ru") ? "ru" : "en");
+
+/** @typedef {keyof typeof WORDS} Word */
+
+/** @param {string} text @param {string[]} values */
+function filled(text, ...values) {
+  return text.replaceAll("{}", () => values.shift() ?? "");
+}
+
+/** @param {Word} word @param {string[]} values */
+function say(word, ...values) {
+  return filled(WORDS[word][language === "ru" ? 1 : 0], ...values);
+}
+
+/** @param {string} text @returns {text is Word} */
+function isWord(text) {
+  return Object.hasOwn(WORDS, text);
+}
+
+/** @param {number} count */
+function amount(count) {
+  return count.toLocaleString(language);
+}
+
+/** @param {number} seconds */
+function duration(seconds) {
+  const whole = Math.max(0, Math.floor(seconds));
+  if (whole < 120) return say("seconds", `${whole}`);
+  if (whole < 7200) return say("minutes", `${Math.floor(whole / 60)}`);
+  if (whole < 172800) return say("hours", `${Math.floor(whole / 3600)}`);
+  return say("days", `${Math.floor(whole / 86400)}`);
+}
+
+/** The time of day in the reader's zone, with the date unless it is today's. @param {string | number} moment */
+function clock(moment) {
+  const date = new Date(moment);
+  const time = date.toLocaleTimeString("en-GB");
+  return date.toDateString() === new Date().toDateString() ? time : `${date.toLocaleDateString(language === "ru" ? "ru" : "en-GB")} ${time}`;
+}

@@ -1,0 +1,141 @@
+//! How the warehouse is doing. All of it is read from the database, so any process tells the same.
+
+pub mod metrics;
+mod observer;
+pub mod problems;
+mod reading;
+pub mod throughput;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use observer::Observer;
+use problems::{Level, Problem};
+
+use crate::handlers;
+
+/// A source may be this much older than two of its polls before it counts as stale.
+const STALE_MARGIN_SECONDS: f64 = 300.0;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub version: &'static str,
+    /// By the database's clock.
+    pub at: DateTime<Utc>,
+    /// That of the worst problem.
+    pub level: Level,
+    pub problems: Vec<Problem>,
+    /// Those that Pritok has set up.
+    pub schemas: Vec<String>,
+    pub sources: Vec<Source>,
+    pub objects: Vec<Object>,
+    pub handlers: Vec<handlers::state::Status>,
+    pub quarantine: Vec<Quarantine>,
+    #[serde(skip)]
+    pub jobs: Vec<Job>,
+}
+
+/// A node of an exchange plan.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub schema: String,
+    pub plan: String,
+    pub node: Uuid,
+    /// Some process holds the node now.
+    pub has_reader: bool,
+    /// Every change made in 1C before this time is in the warehouse, or in its quarantine.
+    pub caught_up_at: Option<DateTime<Utc>>,
+    pub age_seconds: Option<f64>,
+    pub is_stale: bool,
+    pub received_no: i64,
+    pub last_package_at: Option<DateTime<Utc>>,
+    pub last_package_seconds: Option<f64>,
+    pub error: Option<String>,
+    pub failing_since: Option<DateTime<Utc>>,
+}
+
+/// An object that a package has brought, or that is or was to be loaded.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Object {
+    pub schema: String,
+    pub object: String,
+    pub table: Option<String>,
+    /// PostgreSQL's estimate.
+    pub rows: Option<i64>,
+    pub changed_at: Option<DateTime<Utc>>,
+    pub load: LoadState,
+    /// Of the load that has begun.
+    pub entries_read: Option<i64>,
+    pub entries_expected: Option<i64>,
+    pub last_full_load_dt: Option<DateTime<Utc>>,
+    pub last_full_load_minutes: Option<f64>,
+    pub last_full_load_rows_modified: Option<i64>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadState {
+    #[default]
+    Never,
+    Queued,
+    Loading,
+    /// Begun, and neither running nor queued.
+    Paused,
+    Failed,
+    Loaded,
+}
+
+/// The waiting entries of one object.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Quarantine {
+    pub schema: String,
+    pub object: String,
+    pub entries: i64,
+    pub oldest_at: DateTime<Utc>,
+    pub last_id: i64,
+    pub last_reason: String,
+}
+
+/// A row of `pritok_jobs`.
+#[derive(Debug, Default, Deserialize)]
+pub struct Job {
+    pub schema: String,
+    pub kind: String,
+    pub name: String,
+    pub pace: Option<f64>,
+    pub failures: i64,
+    pub error: Option<String>,
+    pub failing_since: Option<DateTime<Utc>>,
+}
+
+/// A row of `pritok_totals`.
+#[derive(Debug, Deserialize)]
+pub struct Total {
+    pub schema: String,
+    pub source: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub object: String,
+    pub inserted: i64,
+    pub updated: i64,
+    pub deleted: i64,
+    pub merges: i64,
+    pub seconds: f64,
+}
+
+fn is_stale(age_seconds: Option<f64>, pace: f64) -> bool {
+    age_seconds.is_some_and(|age| age > 2.0 * pace + STALE_MARGIN_SECONDS)
+}
+
+/// A length of time as people say it.
+pub fn spoken(seconds: f64) -> String {
+    match seconds.max(0.0) as u64 {
+        seconds @ 0..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds @ 7200..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}

@@ -1,0 +1,35 @@
+WITH changes AS (
+    SELECT object, max(changed_at) AS changed_at, max(merged_at) FILTER (WHERE type = 'full') AS paged_at
+    FROM pritok_totals GROUP BY object
+), running AS MATERIALIZED (
+    SELECT job FROM pritok_leases
+    WHERE job LIKE 'the load of %' AND expires_at > now() AND pid IN (SELECT pritok_lock_holders(lock_key))
+), listed AS (
+    SELECT m.*, changed_at, load.cursor, load.id IS NOT NULL AS has_begun, c.oid, c.reltuples,
+           'the load of ' || object_full_name IN (SELECT job FROM running) AS is_running,
+           -- A page stored since then shows that the fault has passed.
+           (SELECT error FROM pritok_jobs
+            WHERE kind = 'load' AND name IN (object_full_name, object_full_name_en) AND error IS NOT NULL
+              AND failed_at > coalesce(paged_at, '-infinity')
+            ORDER BY failed_at DESC LIMIT 1) AS error
+    FROM metadata_objects_1c m
+         LEFT JOIN changes ON changes.object = object_full_name
+         LEFT JOIN LATERAL (SELECT * FROM pritok_loads WHERE object = object_full_name
+                            ORDER BY started_at DESC LIMIT 1) load ON true
+         LEFT JOIN pg_class c ON relname = object_full_name_en::name
+                             AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+)
+SELECT current_schema() AS schema, object_full_name AS object, object_full_name_en AS table, changed_at, error,
+       greatest(pg_stat_get_live_tuples(oid), reltuples::bigint) AS rows,
+       CASE WHEN error IS NOT NULL THEN 'failed'
+            WHEN is_running THEN 'loading'
+            WHEN full_load_is_required THEN 'queued'
+            WHEN has_begun THEN 'paused'
+            WHEN last_full_load_dt IS NOT NULL THEN 'loaded'
+            ELSE 'never' END AS load,
+       cursor -> 'entries' AS entries_read, cursor -> 'total' AS entries_expected,
+       CASE WHEN isfinite(last_full_load_dt) THEN last_full_load_dt END AS last_full_load_dt,
+       last_full_load_minutes, last_full_load_rows_modified
+FROM listed
+WHERE first_met_at IS NOT NULL OR last_full_load_dt IS NOT NULL OR full_load_is_required OR has_begun OR error IS NOT NULL
+ORDER BY object_full_name

@@ -1,0 +1,79 @@
+//! A way into the warehouses that never migrates them, and takes no connection from the jobs.
+
+use tokio::sync::OnceCell;
+
+use super::{Status, Total, problems, reading};
+use crate::config::{Mode, Settings};
+use crate::database::{Database, DatabaseSettings, promptly};
+use crate::error::{Error, ErrorKind, Result};
+use crate::warehouse::state::migrations;
+
+pub struct Observer {
+    pub settings: Settings,
+    databases: OnceCell<Vec<Database>>,
+}
+
+impl Observer {
+    pub const POOL_SIZE: u32 = 2;
+
+    pub fn new(settings: &Settings) -> Self {
+        Self { settings: settings.clone(), databases: OnceCell::new() }
+    }
+
+    /// One for each schema of the settings, the default one first.
+    pub async fn databases(&self) -> Result<&[Database]> {
+        let open = async || {
+            let mut databases: Vec<Database> = Vec::new();
+            for settings in self.settings.warehouses() {
+                let db = Database::open(&DatabaseSettings { pool_size: Self::POOL_SIZE, ..settings }).await?;
+                if databases.iter().all(|other| other.schema() != db.schema()) {
+                    databases.push(db);
+                }
+            }
+            Ok::<_, Error>(databases)
+        };
+        Ok(self.databases.get_or_try_init(open).await?)
+    }
+
+    /// Those of them that Pritok has set up.
+    pub async fn warehouses(&self) -> Result<Vec<&Database>> {
+        let mut current = Vec::new();
+        for db in self.databases().await? {
+            let is_current = async { migrations::is_current(db, &mut *db.pool().acquire().await?).await };
+            if promptly(is_current).await? {
+                current.push(db);
+            }
+        }
+        Ok(current)
+    }
+
+    /// Fails unless PostgreSQL answers and has a warehouse to work on.
+    pub async fn check_ready(&self) -> Result<()> {
+        match self.warehouses().await?.is_empty() {
+            true => Err(Error::new(ErrorKind::Refused, "the warehouse is not set up yet")),
+            false => Ok(()),
+        }
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        let mut status =
+            Status { version: env!("CARGO_PKG_VERSION"), at: chrono::Utc::now(), ..Status::default() };
+        for db in self.warehouses().await? {
+            promptly(reading::add(&mut status, db)).await?;
+        }
+        let default_schema = self.databases().await?.first().map(Database::schema).unwrap_or_default();
+        reading::add_configured(&mut status, &self.settings, default_schema);
+        status.problems = problems::find(&status, self.settings.mode == Mode::Loop);
+        status.level = status.problems.first().map(|worst| worst.level).unwrap_or_default();
+        Ok(status)
+    }
+
+    pub async fn totals(&self) -> Result<Vec<Total>> {
+        let mut totals = Vec::new();
+        for db in self.warehouses().await? {
+            let all = "SELECT current_schema() AS schema, * FROM pritok_totals ORDER BY source, type, object";
+            totals.extend(promptly(reading::rows(db, all)).await?);
+        }
+        Ok(totals)
+    }
+}

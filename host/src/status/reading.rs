@@ -1,0 +1,93 @@
+//! The queries behind the status.
+
+use serde::de::DeserializeOwned;
+use sqlx::AssertSqlSafe;
+use sqlx::types::Json;
+
+use super::{Job, Source, Status, is_stale};
+use crate::config::Settings;
+use crate::coordination::locks::Lock;
+use crate::database::Database;
+use crate::error::Result;
+use crate::handlers;
+use crate::warehouse::state::nodes::NodeRecord;
+
+const SOURCES: &str = "
+    SELECT current_schema() AS schema, plan, node, received_no, caught_up_at, last.*,
+           round(extract(epoch FROM clock_timestamp() - caught_up_at), 3) AS age_seconds
+    FROM pritok_nodes
+         LEFT JOIN LATERAL (
+             SELECT finished_at AS last_package_at, extract(epoch FROM finished_at - started_at) AS last_package_seconds
+             FROM (SELECT * FROM replicator_1c_log ORDER BY started_at DESC LIMIT 2000) recent
+             WHERE exchange = plan AND type = 'changes' AND finished_at IS NOT NULL
+             ORDER BY started_at DESC LIMIT 1) last ON true
+    ORDER BY plan, node";
+
+const QUARANTINE: &str = "
+    SELECT current_schema() AS schema, waiting.*, reason AS last_reason
+    FROM (SELECT object, count(*) AS entries, min(quarantined_at) AS oldest_at, max(id) AS last_id
+          FROM pritok_quarantine WHERE resolved_at IS NULL GROUP BY object) waiting
+         JOIN pritok_quarantine ON id = last_id
+    ORDER BY waiting.object";
+
+/// A query's rows, whose columns are named as the fields of `T`.
+pub async fn rows<T: DeserializeOwned + Send + Unpin + 'static>(
+    db: &Database,
+    query: &'static str,
+) -> Result<Vec<T>> {
+    let sql = format!("SELECT coalesce(json_agg(found), '[]') FROM ({query}) found");
+    let Json(rows) = sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(db.pool()).await?;
+    Ok(rows)
+}
+
+/// Adds one warehouse.
+pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
+    let held: Vec<String>;
+    (status.at, held) = sqlx::query_as(
+        "SELECT now(), ARRAY(SELECT job FROM pritok_leases
+                             WHERE expires_at > now() AND pid IN (SELECT pritok_lock_holders(lock_key)))",
+    )
+    .fetch_one(db.pool())
+    .await?;
+    status
+        .jobs
+        .extend(rows(db, "SELECT current_schema() AS schema, * FROM pritok_jobs ORDER BY kind, name").await?);
+    for mut source in rows::<Source>(db, SOURCES).await? {
+        source.has_reader = held.contains(&Lock::Node(&source.lock_name()).label());
+        source.judge(&status.jobs);
+        status.sources.push(source);
+    }
+    status.objects.extend(rows(db, include_str!("objects.sql")).await?);
+    status.handlers.extend(handlers::state::list(db).await?);
+    status.quarantine.extend(rows(db, QUARANTINE).await?);
+    status.schemas.push(db.schema().to_owned());
+    Ok(())
+}
+
+/// Adds the nodes that the settings name and that have never been read.
+pub fn add_configured(status: &mut Status, settings: &Settings, default_schema: &str) {
+    for exchange in &settings.exchanges {
+        let Some(NodeRecord { plan, node }) = NodeRecord::of(exchange) else { continue };
+        let schema = exchange.database.schema.as_deref().unwrap_or(default_schema).to_owned();
+        let mut source = Source { schema, plan, node, ..Source::default() };
+        if !status.sources.iter().any(|known| (&known.schema, known.node) == (&source.schema, node)) {
+            source.judge(&status.jobs);
+            status.sources.push(source);
+        }
+    }
+}
+
+impl Source {
+    fn lock_name(&self) -> String {
+        NodeRecord { plan: self.plan.clone(), node: self.node }.lock_name()
+    }
+
+    fn judge(&mut self, jobs: &[Job]) {
+        let name = self.lock_name();
+        let job =
+            jobs.iter().find(|job| job.kind == "exchange" && job.schema == self.schema && job.name == name);
+        self.is_stale = is_stale(self.age_seconds, job.and_then(|job| job.pace).unwrap_or(60.0));
+        self.error = job.and_then(|job| job.error.clone());
+        self.failing_since = job.and_then(|job| job.failing_since);
+    }
+}
