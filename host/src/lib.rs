@@ -8,6 +8,8 @@ pub mod daemon;
 pub mod database;
 pub mod doctor;
 pub mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod handlers;
 pub mod http;
 pub mod model;
