@@ -13,6 +13,7 @@ use crate::warehouse::state::loads;
 
 /// The wall clock can be set, so it is looked at this often however far off a firing is.
 const GLANCE: Duration = Duration::from_secs(20);
+const STANDBY_POLL: Duration = Duration::from_secs(2);
 /// A firing noticed later than this, as after a suspend, has been missed.
 const LATE: TimeDelta = TimeDelta::minutes(10);
 
@@ -36,8 +37,12 @@ pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
     }
     while let Some(firing) = schedule.cron.next_after(&Local::now()).filter(|_| !loader.stop.is_cancelled()) {
         tracing::info!("next load at {}", firing.format("%Y-%m-%d %H:%M %:z"));
-        if loader.stop.run_until_cancelled(sleep_until(firing)).await.is_none() {
-            return;
+        loop {
+            tokio::select! {
+                () = loader.stop.cancelled() => return,
+                () = sleep_until(firing) => break,
+                period = abandoned(loader, schedule) => persist(loader, schedule, &period).await,
+            }
         }
         let claim = loads::claim_firing(&loader.warehouse.db, &schedule.name, firing.to_utc());
         match period_now(schedule) {
@@ -46,6 +51,18 @@ pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
             Ok(period) if claim.await.unwrap_or(true) => persist(loader, schedule, &period).await,
             Ok(_) => tracing::debug!("another process has this firing"),
             Err(error) => tracing::error!("{error}"),
+        }
+    }
+}
+
+/// Waits until another process has left a load of this schedule unfinished, and gives its period.
+async fn abandoned(loader: Loader<'_>, schedule: &ScheduleSettings) -> Period {
+    loop {
+        tokio::time::sleep(STANDBY_POLL).await;
+        if let Ok(Some(period)) =
+            loads::abandoned(&loader.warehouse.db, &schedule.name, &schedule.object).await
+        {
+            return period;
         }
     }
 }

@@ -66,6 +66,21 @@ pub async fn unfinished_scheduled(db: &Database) -> Result<Vec<(String, Period)>
     Ok(rows.into_iter().map(|(schedule, period)| (schedule, period.0)).collect())
 }
 
+/// The period of a schedule's load that has no loader, though it has not failed. `typed` is its object's
+/// name as the schedule gives it.
+pub async fn abandoned(db: &Database, schedule: &str, typed: &str) -> Result<Option<Period>> {
+    let period = sqlx::query_scalar(
+        "SELECT period FROM pritok_loads
+         WHERE schedule = $1
+           AND NOT EXISTS (SELECT FROM pritok_leases WHERE job = 'the load of ' || object
+                           AND pid IN (SELECT pritok_lock_holders(lock_key)))
+           AND NOT EXISTS (SELECT FROM pritok_jobs WHERE kind = 'load' AND name IN (object, $2)
+                           AND error IS NOT NULL AND failed_at > started_at)",
+    );
+    let period: Option<Json<Period>> = period.bind(schedule).bind(typed).fetch_optional(db.pool()).await?;
+    Ok(period.map(|period| period.0))
+}
+
 /// True for the one process that takes this firing of the schedule.
 pub async fn claim_firing(db: &Database, schedule: &str, firing: DateTime<Utc>) -> Result<bool> {
     let claim = sqlx::query(

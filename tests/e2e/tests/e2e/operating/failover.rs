@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use onec_sim::presets::PRODUCTS;
-use onec_sim::{Fault, Gate, RequestKind};
+use onec_sim::presets::{self, PRODUCTS};
+use onec_sim::{Fault, Gate, RequestKind, guid};
 use pritok_e2e::{Relay, Running, Site, until};
 
 use super::{MART, site_with_mart, write_history};
 
-const IN_COPY: &str = "SELECT count(*) FROM pg_stat_progress_copy WHERE datname = current_database()";
-const STAGING: &str = "pritok_stage FROM STDIN";
+const IN_COPY: &str = r#"SELECT count(*) FROM pg_stat_progress_copy
+                        WHERE datname = current_database() AND relid = '"Catalog_Nomenklatura"'::regclass"#;
+/// Many new rows go straight into their table, with the object locked.
+const COPY_OF_PRODUCTS: &str = r#"COPY "public"."Catalog_Nomenklatura""#;
 
 async fn wait_for_total(site: &Site, total: u64) {
     site.db.wait_for(&format!(r#"SELECT sum("Zakazano") FROM "{MART}""#), &total.to_string()).await;
@@ -78,15 +80,17 @@ async fn a_process_frozen_inside_copy_is_replaced_within_a_minute_and_does_no_ha
     let site = site_with_mart().await;
     site.once().await;
     site.db.execute("UPDATE metadata_objects_1c SET full_load_is_required = false").await;
-    let relay = Relay::stalling_after(&site.db, STAGING).await;
+    let relay = Relay::stalling_after(&site.db, COPY_OF_PRODUCTS).await;
     let frozen = site.pritok.with("CDC1C_DB_URL", &relay.url).start(&[]);
     site.db.wait_for("SELECT count(*) FROM pritok_leases", "2").await;
     let second = standby(&site).await;
-    site.post_order(1, &[100]);
+    let product = |number| (PRODUCTS, presets::product(&guid(number), &number.to_string(), "Застывший", ""));
+    site.onec.write_all((2..1000).map(product));
     site.db.wait_for(IN_COPY, "1").await;
     frozen.signal("STOP");
     let freezing = Instant::now();
 
+    site.put_product(2, "Новый");
     site.post_order(1, &[4]);
     wait_for_total(&site, 4).await;
     assert!(freezing.elapsed() < Duration::from_secs(60), "{:?}", freezing.elapsed());
@@ -104,7 +108,8 @@ async fn a_frozen_load_that_nobody_stands_by_for_does_not_block_the_exchange_for
     let pritok = site.pritok.with("PRITOK_LEASE_TIME", 3);
     site.put_product(1, "old");
     site.once().await;
-    let relay = Relay::stalling_after(&site.db, STAGING).await;
+    write_history(&site, 2..3000);
+    let relay = Relay::stalling_after(&site.db, COPY_OF_PRODUCTS).await;
     let load = pritok.with("CDC1C_DB_URL", &relay.url).start(&["full-load", PRODUCTS]);
     site.db.wait_for(IN_COPY, "1").await;
     load.signal("STOP");
@@ -114,5 +119,23 @@ async fn a_frozen_load_that_nobody_stands_by_for_does_not_block_the_exchange_for
     site.wait_until_drained().await;
     load.signal("CONT");
     load.finish().await.exited(1);
-    assert_eq!(site.product_names().await, ["new"]);
+    assert_eq!(site.product_names().await[0], "new");
+}
+
+#[tokio::test]
+async fn a_scheduled_load_is_finished_by_the_process_that_outlives_its_loader() {
+    let site = Site::trade().await;
+    write_history(&site, 1..10);
+    let in_half_a_day = (chrono::Utc::now() + chrono::TimeDelta::hours(12)).format("%M %H * * *");
+    site.pritok.write_config(&format!("[[schedule]]\nobject = '{PRODUCTS}'\ncron = '{in_half_a_day}'"));
+    let pritok = site.pritok.with("TZ", "UTC");
+    let survivor = pritok.start(&[]);
+    survivor.wait_for_log("next load at").await;
+    let gate = Gate::new();
+    site.onec.fail_once(RequestKind::Page, Fault::HoldBefore(gate.clone()));
+    let loader = pritok.start(&["full-load", "--schedule", PRODUCTS]);
+    gate.reached().await;
+    drop(loader);
+    survivor.wait_for_log("loaded 9 entries").await;
+    site.assert_mirrored().await;
 }

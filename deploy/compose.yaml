@@ -1,0 +1,21 @@
+services:
+  pritok:
+    build: ..
+    image: pritok
+    restart: unless-stopped
+    env_file: pritok.env
+    environment:
+      TZ: Europe/Moscow
+      PRITOK_LISTEN: 0.0.0.0:8080
+    ports:
+      - 127.0.0.1:8080:8080
+    volumes:
+      - ./config:/config:ro
+      - cache:/var/cache/pritok
+    # Time to store and acknowledge the package in hand.
+    stop_grace_period: 60s
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+
+volumes:
+  cache:
