@@ -10,12 +10,12 @@ pub mod fuzz;
 mod intake;
 pub mod load;
 mod metadata;
-mod nodes;
+pub mod nodes;
 pub mod objects;
 mod paging;
 pub mod quarantine;
 mod reply;
-mod subject;
+pub mod subject;
 pub mod verify;
 mod xml;
 
