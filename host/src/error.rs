@@ -30,6 +30,8 @@ pub enum ErrorKind {
     DatabaseExhausted,
     DatabaseDenied,
     DatabaseRejected,
+    /// A row is too large for its table or for an index.
+    RowTooLarge,
     DatabaseUnsupported,
     /// Something of the user's stands in the way of a table change.
     SchemaBlocked,
@@ -48,11 +50,13 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The source's object whose data is at fault, where that is known.
+    object: Option<String>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), object: None }
     }
 
     pub fn settings(message: impl Into<String>) -> Self {
@@ -69,7 +73,15 @@ impl Error {
 
     /// Says what was being done, in front of the cause.
     pub fn during(self, step: impl std::fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{step}: {}", self.message) }
+        Self { message: format!("{step}: {}", self.message), ..self }
+    }
+
+    pub fn about(self, object: &str) -> Self {
+        Self { object: Some(object.to_owned()), ..self }
+    }
+
+    pub fn object(&self) -> Option<&str> {
+        self.object.as_deref()
     }
 }
 
@@ -116,6 +128,7 @@ fn kind_of_sqlstate(state: &str) -> ErrorKind {
         (Some("08" | "57"), _) | (_, "25006" | "25P03") => ErrorKind::DatabaseUnreachable,
         (Some("53"), _) => ErrorKind::DatabaseExhausted,
         (Some("28" | "3D"), _) | (_, "42501") => ErrorKind::DatabaseDenied,
+        (_, "54000") => ErrorKind::RowTooLarge,
         _ => ErrorKind::DatabaseRejected,
     }
 }

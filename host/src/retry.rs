@@ -59,6 +59,7 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
         DatabaseRejected => {
             (Slowly, "Look for a constraint, trigger or change made by hand on the warehouse.")
         }
+        RowTooLarge => (Slowly, "Drop the index that it names, or the table's columns that are out of use."),
         DatabaseUnsupported => (Never, ""),
         Taken => (Soon, "Let the other process finish, or stop it."),
         Paused => (Soon, "If it repeats, check that the machine is not swapping or being suspended."),

@@ -15,10 +15,10 @@ import { define, ident } from './pritok.js';
 
 const DEFAULTS = { url: '', tables: [], batch_size: 100, headers: {}, skip_first_load: false };
 
-// A load writes the message number 0. A row that it flags after it was inserted has gone missing, which is news.
+// A load writes the message number 0. A row that it changes or flags, rather than inserts, is news.
 const NOT_FIRST_LOAD = `
   AND (to_jsonb(t.*)->>'exchange_message_no' = '0'
-       AND (t.is_deleted_or_empty IS NOT TRUE OR t.merged_on = t.inserted_on)
+       AND t.merged_on = t.inserted_on
        AND t.merged_on <= coalesce(
          (SELECT max(first_full_load_dt) FROM {schema}.metadata_objects_1c WHERE object_full_name_en = :table),
          'infinity')) IS NOT TRUE`;

@@ -12,8 +12,9 @@ use super::base::Base;
 use super::metadata::Metadata;
 use super::reply::Reply;
 use crate::database::Database;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::table::Object;
+use crate::retry;
 use crate::warehouse::batch::Batch;
 use crate::warehouse::schema::{self, Readiness};
 use crate::warehouse::state::{names, objects};
@@ -72,18 +73,34 @@ impl<'a> Intake<'a> {
         self.feed.batch
     }
 
-    /// Creates or alters the batch's tables. An object that PostgreSQL cannot hold has its entries rejected.
-    pub async fn prepare(mut self, db: &Database, conn: &mut PgConnection) -> Result<Batch> {
+    /// Creates or alters the batch's tables, and runs the transaction that stores it. An object that
+    /// PostgreSQL cannot hold has its entries rejected, and the rest is stored.
+    pub async fn store<T>(
+        mut self,
+        db: &Database,
+        conn: &mut PgConnection,
+        mut transaction: impl AsyncFnMut(&mut PgConnection, &Batch) -> Result<T>,
+    ) -> Result<(Batch, T)> {
         loop {
             match schema::ensure(db, conn, &mut self.feed.batch.objects, self.fresh).await? {
-                Readiness::Ready => return Ok(self.feed.batch),
                 Readiness::NeedsFreshDescription => self.refresh().await?,
-                Readiness::Refused { object, reason } => {
-                    self.decoder.refused.insert(object, reason);
-                    self.feed = self.decoder.clone().decode(self.base).await?;
-                }
+                Readiness::Refused { object, reason } => self.refuse(object, reason).await?,
+                Readiness::Ready => match transaction(conn, &self.feed.batch).await {
+                    Ok(outcome) => return Ok((self.feed.batch, outcome)),
+                    // Only the server knows what an index, or the columns of former fields, add to a row.
+                    Err(error) => match error.object().filter(|_| error.kind() == ErrorKind::RowTooLarge) {
+                        Some(object) => self.refuse(object.to_owned(), retry::explain(&error)).await?,
+                        None => return Err(error),
+                    },
+                },
             }
         }
+    }
+
+    async fn refuse(&mut self, object: String, reason: String) -> Result<()> {
+        self.decoder.refused.insert(object, reason);
+        self.feed = self.decoder.clone().decode(self.base).await?;
+        Ok(())
     }
 
     async fn refresh(&mut self) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
 use crate::error::Result;
+use crate::warehouse::batch::Batch;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::objects;
 use crate::warehouse::state::quarantine::{self, Quarantined};
@@ -49,15 +50,16 @@ async fn retry_package(
         Some(*message_no).filter(|number| *number != 0),
     )
     .await?;
-    let batch = intake.prepare(db, conn).await?;
-
-    let mut storing = Storing::begin(db, conn, &batch, exchange).await?;
-    quarantine::settle_retry(&mut storing.tx, &ids).await?;
-    let merged = storing.merge(*message_no).await?;
-    objects::meet(&mut storing.tx, &batch.objects, base.auto_full_load && *message_no != 0).await?;
-    log.record(&mut storing.tx, &merged).await?;
-    log.finish(&mut storing.tx).await?;
-    storing.commit(&merged, Cause::Change).await
+    let transaction = async |conn: &mut PgConnection, batch: &Batch| {
+        let mut storing = Storing::begin(db, conn, batch, exchange).await?;
+        quarantine::settle_retry(&mut storing.tx, &ids).await?;
+        let merged = storing.merge(*message_no).await?;
+        objects::meet(&mut storing.tx, &batch.objects, base.auto_full_load && *message_no != 0).await?;
+        log.record(&mut storing.tx, &merged).await?;
+        log.finish(&mut storing.tx).await?;
+        storing.commit(&merged, Cause::Change).await
+    };
+    intake.store(db, conn, transaction).await.map(drop)
 }
 
 /// The entries inside the feed they came in.

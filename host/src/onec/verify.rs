@@ -102,10 +102,16 @@ impl Verifier<'_> {
     async fn read(&self, comparison: &mut Comparison<'_>, subject: &Subject) -> Result<Cursor> {
         let mut cursor = Cursor::start(self.base, subject, LoadOptions::BATCH_SIZE).await;
         let mut progress = Progress::start(subject.name(), 0, cursor.total);
-        let mut page = cursor.next(self.base, subject).await?;
-        while let Some(batch) = page.map(|page| page.into_batch()) {
+        let mut replies = cursor.next(self.base, subject).await?;
+        while !replies.is_empty() {
             progress.reach(cursor.entries);
-            (page, _) = tokio::try_join!(cursor.next(self.base, subject), comparison.compare(batch, 0))?;
+            let comparing = async {
+                for reply in replies {
+                    comparison.compare(reply.into_batch(), 0).await?;
+                }
+                Ok(())
+            };
+            (replies, ()) = tokio::try_join!(cursor.next(self.base, subject), comparing)?;
         }
         // Taken as deleted for now; like every finding, that is checked with 1C by key.
         let mut unseen = comparison.unseen(&subject.layout.object, &subject.period).await?;

@@ -75,7 +75,9 @@ impl<'a> Storing<'a> {
                 let writing =
                     Writing { table, target: self.db.relation(&table.name), rows: *rows, message_no, stamp };
                 let counts = writing.run(&mut self.tx, &share).await;
-                let counts = counts.map_err(|error| error.during(format!("merging into {}", table.name)))?;
+                let counts = counts.map_err(|error| {
+                    error.during(format!("merging into {}", table.name)).about(&object.name)
+                })?;
                 merged.push(Merged {
                     origin: table.origin.clone(),
                     table: table.name.clone(),

@@ -169,8 +169,11 @@ impl Session {
         }
         for (name, definition) in SERVICE_COLUMNS {
             if !columns.iter().any(|(column, _)| column == name) {
-                self.run(&format!("ALTER TABLE {target} ADD {} {definition}", ident(name))).await?;
+                // Rows that are there already need a stamp too, or no window would ever hold them.
+                let first = if name == MERGED_ON { " DEFAULT now()" } else { "" };
+                self.run(&format!("ALTER TABLE {target} ADD {} {definition}{first}", ident(name))).await?;
                 if name == MERGED_ON {
+                    self.run(&format!("ALTER TABLE {target} ALTER {MERGED_ON} DROP DEFAULT")).await?;
                     self.run(&format!("CREATE INDEX ON {target} ({MERGED_ON})")).await?;
                 }
                 columns.push((name.to_owned(), definition.to_owned()));

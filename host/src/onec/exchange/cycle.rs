@@ -19,6 +19,7 @@ use crate::onec::client::{Failure, Request};
 use crate::onec::intake::{self, Intake};
 use crate::onec::nodes::Node;
 use crate::onec::reply::Reply;
+use crate::warehouse::batch::Batch;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::nodes::NodeRecord;
 use crate::warehouse::state::objects::{self, Order};
@@ -139,20 +140,22 @@ impl Cycle<'_> {
     ) -> Result<()> {
         let plan = &self.record.plan;
         let log = LogRows::start(conn, plan, &intake.batch().objects, Some(number)).await?;
-        let batch = intake.prepare(self.db, conn).await?;
-
-        let mut storing = Storing::begin(self.db, conn, &batch, plan).await?;
-        loads::note_arrivals(&mut storing.tx).await?;
-        quarantine::admit(&mut storing.tx, &batch, plan, number).await?;
-        let merged = storing.merge(number).await?;
-        objects::meet(&mut storing.tx, &batch.objects, self.settings.auto_full_load).await?;
-        log.record(&mut storing.tx, &merged).await?;
-        log.finish(&mut storing.tx).await?;
-        self.record.set_caught_up(&mut storing.tx).await?;
-        if self.acknowledge {
-            self.record.set_stored(&mut storing.tx, number).await?;
-        }
-        storing.commit(&merged, Cause::Change).await?;
+        let transaction = async |conn: &mut PgConnection, batch: &Batch| {
+            let mut storing = Storing::begin(self.db, conn, batch, plan).await?;
+            loads::note_arrivals(&mut storing.tx).await?;
+            quarantine::admit(&mut storing.tx, batch, plan, number).await?;
+            let merged = storing.merge(number).await?;
+            objects::meet(&mut storing.tx, &batch.objects, self.settings.auto_full_load).await?;
+            log.record(&mut storing.tx, &merged).await?;
+            log.finish(&mut storing.tx).await?;
+            self.record.set_caught_up(&mut storing.tx).await?;
+            if self.acknowledge {
+                self.record.set_stored(&mut storing.tx, number).await?;
+            }
+            storing.commit(&merged, Cause::Change).await?;
+            Ok(merged)
+        };
+        let (batch, merged) = intake.store(self.db, conn, transaction).await?;
 
         tracing::info!(
             "stored package {number}: {} entries, {} in {:.2?}",

@@ -10,7 +10,8 @@ use crate::model::period::Period;
 use crate::model::quote::timestamptz;
 use crate::model::table::MERGED_ON;
 use crate::onec::atom;
-use crate::onec::paging::lookup::Lookup;
+use crate::onec::metadata::layout::Form;
+use crate::onec::paging::lookup::{self, Lookup};
 use crate::onec::subject::Subject;
 use crate::warehouse::batch::Batch;
 use crate::warehouse::groups;
@@ -31,6 +32,8 @@ struct Tally {
     candidates: u64,
     checked: u64,
     absent: u64,
+    /// 1C gives no entry of the object at all, in the period or out of it.
+    shows_nothing: bool,
 }
 
 impl Tally {
@@ -38,7 +41,9 @@ impl Tally {
     fn mass_marking(self) -> Option<u64> {
         let expected =
             if self.checked >= SAMPLE { self.absent * self.candidates / self.checked } else { self.absent };
-        (expected * 2 > self.in_table || expected >= MANY && expected * 2 > self.in_period)
+        (expected > 0 && self.shows_nothing
+            || expected * 2 > self.in_table
+            || expected >= MANY && expected * 2 > self.in_period)
             .then_some(expected)
     }
 }
@@ -53,7 +58,11 @@ impl Run<'_> {
         // The object may have changed shape since the load began.
         let subject = Subject::find(self.base, self.conn, self.subject.name(), &self.subject.period).await?;
         let (mut candidates, mut tally) = self.candidates(&subject).await?;
-        let witnesses = self.cursor.witnesses.clone();
+        let mut witnesses = self.cursor.witnesses.clone();
+        if witnesses.is_empty() && tally.candidates > 0 && subject.layout.form == Form::Reference {
+            witnesses = lookup::any_witness(self.base, &subject.layout).await?;
+            tally.shows_nothing = witnesses.is_empty();
+        }
         let mut first_doubt = None;
         while let Some(keys) = candidates.next(self.conn).await? {
             let count = keys.len() as u64;
@@ -136,7 +145,11 @@ mod tests {
             (9000, 9000, 8000, 1000, 900, Some(7200)),
             (9000, 9000, 8000, 1000, 100, None),
         ] {
-            assert_eq!(Tally { in_table, in_period, candidates, checked, absent }.mass_marking(), expected);
+            assert_eq!(
+                Tally { in_table, in_period, candidates, checked, absent, shows_nothing: false }
+                    .mass_marking(),
+                expected
+            );
         }
     }
 }

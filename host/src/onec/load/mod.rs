@@ -25,6 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::period::Period;
 use crate::progress::Progress;
 use crate::warehouse::Warehouse;
+use crate::warehouse::batch::Batch;
 use crate::warehouse::schema::{self, Readiness};
 use crate::warehouse::state::loads::{Intent, Load, Moment};
 use crate::warehouse::state::log::LogRows;
@@ -110,7 +111,12 @@ impl Loader<'_> {
         Ok(loaded)
     }
 
-    async fn run(&self, conn: &mut PgConnection, subject: Subject, job: Job<'_>) -> Result<Option<Loaded>> {
+    async fn run(
+        &self,
+        conn: &mut PgConnection,
+        subject: Subject,
+        mut job: Job<'_>,
+    ) -> Result<Option<Loaded>> {
         let db = &self.warehouse.db;
         let mut subject = self.make_tables(conn, subject).await?;
         let state =
@@ -128,6 +134,8 @@ impl Loader<'_> {
         {
             tracing::info!("the object has never been loaded, so this load is whole");
             subject = Subject::find(self.base, conn, subject.name(), &Period::default()).await?;
+            // One that has begun may have kept no seen keys, and marking would start it over.
+            job.options.mark_missing &= !state.is_under_way;
         }
 
         let intent = Intent {
@@ -251,34 +259,45 @@ impl<'a> Run<'a> {
         let fetch = |mut cursor: Cursor| {
             stop.run_until_cancelled(async move {
                 let asked = Moment::now(db).await?;
-                Ok::<_, Error>(cursor.next(base, subject).await?.map(|page| (page, asked, cursor)))
+                Ok::<_, Error>((cursor.next(base, subject).await?, asked, cursor))
             })
         };
         let mut fetched = fetch(self.cursor.clone()).await;
         loop {
-            let Some(page) = fetched.transpose()? else { return Ok(false) };
-            let Some((page, asked, cursor)) = page else { return Ok(true) };
+            let Some((mut replies, asked, cursor)) = fetched.transpose()? else { return Ok(false) };
+            let Some(last) = replies.pop() else { return Ok(true) };
+            // The cursor may be saved only with the last of the replies that it has passed.
+            for earlier in replies {
+                self.store(earlier, asked).await?;
+            }
             self.cursor = cursor.clone();
             progress.reach(self.cursor.entries);
             // A page that 1C fails to give must not cut short the storing of the one before.
             let next = async { Ok(fetch(cursor).await) };
-            (fetched, ()) = tokio::try_join!(next, self.store(page, asked))?;
+            (fetched, ()) = tokio::try_join!(next, self.store(last, asked))?;
         }
     }
 
     /// Stores entries that 1C was asked for at `asked`, together with the load's progress.
     async fn store(&mut self, page: Intake<'_>, asked: Moment) -> Result<()> {
-        let batch = page.prepare(self.db, self.conn).await?;
-        let mut storing = Storing::begin(self.db, self.conn, &batch, self.exchange).await?;
-        self.load.guard(&mut storing.tx, asked).await?;
-        quarantine::admit(&mut storing.tx, &batch, self.exchange, 0).await?;
-        let merged = storing.merge(0).await?;
-        let seconds = std::mem::replace(&mut self.saved_at, Instant::now()).elapsed().as_secs_f64();
-        self.load
-            .save(&mut storing.tx, &serde_json::json!(self.cursor), store::total(&merged).total(), seconds)
-            .await?;
-        self.log.record(&mut storing.tx, &merged).await?;
-        storing.commit(&merged, Cause::FullLoad).await?;
+        let transaction = async |conn: &mut PgConnection, batch: &Batch| {
+            let mut storing = Storing::begin(self.db, conn, batch, self.exchange).await?;
+            self.load.guard(&mut storing.tx, asked).await?;
+            quarantine::admit(&mut storing.tx, batch, self.exchange, 0).await?;
+            let merged = storing.merge(0).await?;
+            let seconds = std::mem::replace(&mut self.saved_at, Instant::now()).elapsed().as_secs_f64();
+            self.load
+                .save(
+                    &mut storing.tx,
+                    &serde_json::json!(self.cursor),
+                    store::total(&merged).total(),
+                    seconds,
+                )
+                .await?;
+            self.log.record(&mut storing.tx, &merged).await?;
+            storing.commit(&merged, Cause::FullLoad).await
+        };
+        let (batch, ()) = page.store(self.db, self.conn, transaction).await?;
         self.report.quarantined += u64::from(batch.rejected);
         intake::report_rejects(&batch, "a page");
         Ok(())

@@ -20,6 +20,12 @@ const NO_SUCH_ENTRY: i32 = 9;
 /// By [`Layout::kind_of_key`], a key that 1C has just sent.
 pub type Witnesses = BTreeMap<String, EntryKey>;
 
+/// Any living key of an object that is keyed by a reference, for a period that had none.
+pub async fn any_witness(base: &Base, layout: &Layout) -> Result<Witnesses> {
+    let reply = base.fetch_retrying(&Request::get(&layout.object.name).with("$top", 1), |_| false).await?;
+    Ok(Intake::read(base, reply, Expected::Page(None)).await?.notes().witnesses.clone())
+}
+
 /// What one request showed.
 #[derive(Default)]
 pub struct Checked<'a> {

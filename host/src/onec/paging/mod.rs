@@ -52,28 +52,34 @@ impl Cursor {
         self.walk.limit(batch_size);
     }
 
-    /// The next page that has entries, or `None` after the last.
-    pub async fn next<'a>(&mut self, base: &'a Base, subject: &Subject) -> Result<Option<Intake<'a>>> {
-        while let Some(ask) = self.walk.ask() {
-            let request = query::page(subject, ask);
-            tracing::debug!("asking for {request}");
-            let reply = match base.fetch_retrying(&request, is_too_heavy).await {
-                Ok(reply) => reply,
-                Err(failure) if is_too_heavy(&failure) && self.walk.lighten() => {
-                    tracing::warn!("{}; asking for less", failure.error);
-                    continue;
-                }
-                Err(failure) => return Err(failure.error.during(format!("reading {request}"))),
-            };
-            let (bytes, took) = (reply.len(), reply.took);
-            let reading = Intake::read(base, reply, Expected::Page(subject.date_field().map(str::to_owned)));
-            let page = reading.await.map_err(|error| error.during(format!("reading {request}")))?;
-            let notes = page.notes();
-            match self.walk.take(&Answer { keys: &notes.keys, dates: &notes.dates, bytes, took }) {
-                Verdict::Keep(new) if !notes.keys.is_empty() => {
+    /// The replies that make up the next page with entries; none after the last.
+    pub async fn next<'a>(&mut self, base: &'a Base, subject: &Subject) -> Result<Vec<Intake<'a>>> {
+        'pages: while let Some(ask) = self.walk.ask() {
+            let (mut replies, mut bytes, mut took) = (Vec::new(), 0, Duration::ZERO);
+            for part in self.walk.requests(ask) {
+                let request = query::page(subject, part);
+                tracing::debug!("asking for {request}");
+                let reply = match base.fetch_retrying(&request, is_too_heavy).await {
+                    Ok(reply) => reply,
+                    Err(failure) if is_too_heavy(&failure) && self.walk.lighten() => {
+                        tracing::warn!("{}; asking for less", failure.error);
+                        continue 'pages;
+                    }
+                    Err(failure) => return Err(failure.error.during(format!("reading {request}"))),
+                };
+                (bytes, took) = (bytes + reply.len(), took + reply.took);
+                let reading =
+                    Intake::read(base, reply, Expected::Page(subject.date_field().map(str::to_owned)));
+                replies.insert(0, reading.await.map_err(|error| error.during(format!("reading {request}")))?);
+            }
+            let notes = || replies.iter().map(Intake::notes);
+            let keys: Vec<_> = notes().flat_map(|notes| notes.keys.iter().copied()).collect();
+            let dates: Vec<_> = notes().flat_map(|notes| notes.dates.iter().copied()).collect();
+            match self.walk.take(&Answer { keys: &keys, dates: &dates, bytes, took }) {
+                Verdict::Keep(new) if !keys.is_empty() => {
                     self.entries += new;
-                    self.witnesses.extend(notes.witnesses.clone());
-                    return Ok(Some(page));
+                    self.witnesses.extend(notes().flat_map(|notes| notes.witnesses.clone()));
+                    return Ok(replies);
                 }
                 Verdict::Keep(_) | Verdict::Discard => {}
                 Verdict::Stuck => {
@@ -83,7 +89,7 @@ impl Cursor {
                 }
             }
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 }
 

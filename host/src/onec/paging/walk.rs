@@ -76,18 +76,32 @@ impl Walk {
     /// `None` once the last page has been read.
     pub fn ask(&self) -> Option<Ask> {
         let (from, until) = self.window.bounds();
-        (!self.done).then_some(Ask { from, until, skip: self.overlap.skip, top: self.size.get() })
+        (!self.done).then_some(Ask { from, until, skip: self.overlap.skip, top: self.top() })
+    }
+
+    /// Pages can overlap only from two entries on.
+    fn top(&self) -> u64 {
+        self.size.get().max(2)
+    }
+
+    /// Where 1C can send only one entry at a time, a page takes two requests. The overlap goes last, so
+    /// that it vouches for the other.
+    pub fn requests(&self, ask: Ask) -> Vec<Ask> {
+        match self.size.get() {
+            1 => [ask.skip + 1, ask.skip].map(|skip| Ask { skip, top: 1, ..ask }).into(),
+            _ => vec![ask],
+        }
     }
 
     pub fn take(&mut self, answer: &Answer<'_>) -> Verdict {
-        let (top, entries) = (self.size.get(), answer.keys.len() as u64);
+        let (top, entries) = (self.top(), answer.keys.len() as u64);
         // More than was asked for is all there is.
         let full = entries == top;
         self.size.observe(entries, answer.bytes, answer.took);
         self.overloaded &= entries == 0;
 
         if full && self.terrain == Terrain::RecordSets && self.overlap.skip == 0 {
-            if self.size.get() > top {
+            if self.top() > top {
                 return Verdict::Discard;
             }
             if self.window.width() > HOUR {
@@ -96,13 +110,13 @@ impl Walk {
             }
         }
         let read = self.overlap.skip + entries;
-        let new = self.overlap.take(answer.keys, self.size.get().min(top));
+        let new = self.overlap.take(answer.keys, self.top().min(top));
         match new {
             _ if self.overlap.is_stuck() => return Verdict::Stuck,
             None => return Verdict::Discard,
             Some(_) if !full => self.leave_window(read),
             Some(_) if self.cut_window(answer.dates) => self.overlap.restart(),
-            Some(_) => self.overlap.advance(entries, self.size.get()),
+            Some(_) => self.overlap.advance(entries, self.top()),
         }
         Verdict::Keep(new.unwrap_or(0))
     }
@@ -128,14 +142,14 @@ impl Walk {
         let sound = dates.is_sorted_by(|one, next| one >= next)
             && self.window.holds(newest)
             && self.window.holds(oldest);
-        let pages = 2.0 * self.size.get() as f64 / dates.len() as f64;
+        let pages = 2.0 * self.top() as f64 / dates.len() as f64;
         self.terrain == Terrain::Ordered
             && sound
             && self.window.cut_after(oldest, ((newest - oldest) as f64 * pages) as i64)
     }
 
     fn leave_window(&mut self, entries: u64) {
-        let filled = entries as f64 / self.size.get() as f64;
+        let filled = entries as f64 / self.top() as f64;
         self.overlap.restart();
         match self.terrain {
             _ if self.window.is_last() => self.done = true,
@@ -263,7 +277,7 @@ mod tests {
         for terrain in [Terrain::Undated, Terrain::RecordSets] {
             let mut walk = Walk::new(terrain, &Period::default(), time("2026-07-01T00:00:00"), 1000, None);
             assert!((0..40).any(|_| !walk.lighten()));
-            assert_eq!(walk.ask().unwrap().top, 1);
+            assert!(walk.requests(walk.ask().unwrap()).iter().all(|request| request.top == 1));
         }
     }
 }

@@ -197,6 +197,8 @@ impl Load {
     }
 
     /// Ends the load, under the object's lock, and gives the rows it modified over all its runs.
+    /// A whole load supersedes the older quarantined entries that have no key; one that marks, also
+    /// those that it did not meet, whose retry would bring a deleted object back.
     pub async fn complete(&self, tx: &mut PgConnection, object: &Object) -> Result<u64> {
         let tables: Vec<_> = object.tables.iter().map(|table| table.origin.as_str()).collect();
         let (rows_modified, ended): (i64, Vec<i64>) = sqlx::query_as(
@@ -212,7 +214,7 @@ impl Load {
              superseded AS (
                  UPDATE pritok_quarantine q SET resolved_at = clock_timestamp(), resolution = 'superseded'
                  FROM load WHERE is_whole AND q.object = load.object AND resolved_at IS NULL
-                   AND quarantined_at < started_at AND cardinality(key) IS DISTINCT FROM $3)
+                   AND quarantined_at < started_at AND (keeps_seen_keys OR cardinality(key) IS DISTINCT FROM $3))
              SELECT rows_modified, ARRAY(SELECT id FROM pritok_loads WHERE id = $1 OR object = load.object AND load.is_whole)
              FROM load",
         )

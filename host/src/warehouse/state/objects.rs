@@ -116,7 +116,7 @@ pub async fn pass_order(db: &Database, part: &str, owner: &str) -> Result<()> {
 #[derive(Debug, Clone, Copy)]
 pub enum Order<'a> {
     Of(&'a [String]),
-    /// Those of them that were loaded before.
+    /// Those of them that were loaded before, in whole or in part.
     Again(&'a [String]),
     /// Every object that has data in the warehouse.
     All,
@@ -132,7 +132,7 @@ pub async fn order_loads(tx: &mut PgConnection, order: Order<'_>) -> Result<u64>
     let ordered = sqlx::query(
         "UPDATE metadata_objects_1c SET full_load_is_required = true
          WHERE coalesce(object_full_name = ANY($1), first_met_at IS NOT NULL OR last_full_load_dt IS NOT NULL)
-           AND (last_full_load_dt IS NOT NULL OR NOT $2)",
+           AND (last_full_load_dt IS NOT NULL OR object_full_name IN (SELECT object FROM pritok_loads) OR NOT $2)",
     );
     Ok(ordered.bind(names).bind(only_loaded).execute(tx).await?.rows_affected())
 }

@@ -213,3 +213,21 @@ async fn a_table_that_has_no_room_for_a_new_column_sends_its_entries_to_quaranti
     site.once().await.logged("1 of 3 entries").logged("with its old columns");
     assert_eq!(site.db.text("SELECT count(*) FROM replicator_1c_log WHERE finished_at IS NULL").await, "1");
 }
+
+#[tokio::test]
+async fn a_row_that_only_the_server_finds_too_large_does_not_block_the_queue() {
+    let site = Site::trade().await;
+    site.put_product(1, "short");
+    site.once().await;
+    site.db.execute(r#"CREATE INDEX by_name ON "Catalog_Nomenklatura" ("Description")"#).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    site.put_product(2, &std::iter::repeat_with(|| random.alphanumeric()).take(4000).collect::<String>());
+    site.post_order(1, &[1]);
+
+    site.once().await.logged("1 of 3 entries went to quarantine").logged("by_name");
+    assert_eq!(site.onec.node().pending(), 0);
+    site.pritok.run(&["quarantine", "retry"]).await.exited(1);
+    site.db.execute("DROP INDEX by_name").await;
+    site.pritok.ok(&["quarantine", "retry"]).await;
+    site.assert_mirrored().await;
+}

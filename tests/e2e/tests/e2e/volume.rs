@@ -98,3 +98,17 @@ async fn many_new_rows_reach_a_table_whose_columns_have_other_types_than_pritok_
     site.once().await;
     site.assert_mirrored().await;
 }
+
+#[tokio::test]
+async fn memory_does_not_grow_with_a_package_or_with_an_object() {
+    let (text, mut peaks) = ("я".repeat(25_000), Vec::new());
+    for products in [400, 2400] {
+        let site = Site::trade().await;
+        (0..products).for_each(|number| site.put_product(number, &text));
+        for command in [&["--once"][..], &["full-load", presets::PRODUCTS]] {
+            peaks.push(site.pritok.start(command).measure().await.peak_mib);
+        }
+    }
+    // The second has 100 MB more.
+    assert!(peaks[0] > 0 && peaks[2] < peaks[0] + 25 && peaks[3] < peaks[1] + 25, "{peaks:?} MiB");
+}

@@ -34,7 +34,7 @@ const MARTS: [(&str, &str); 5] = [
     ),
     (
         r#"SELECT "Artikul", "Zakazano" FROM "OrderedByProduct""#,
-        r#"SELECT own_article, sum("Zakazano") FROM lines GROUP BY 1"#,
+        r#"SELECT own_article, sum("Zakazano") FROM lines WHERE NOT is_deleted_or_empty GROUP BY 1"#,
     ),
     (
         r#"SELECT "Year", total FROM by_year WHERE total > 0"#,

@@ -176,6 +176,7 @@ async fn the_webhook_can_leave_out_a_first_load_but_not_the_rows_that_went_missi
     row(2, 0, false, STAMP).await;
     row(3, 0, true, STAMP).await;
     row(4, 0, true, "'2020-01-01'").await;
+    row(7, 0, false, "'2020-01-01'").await;
     depot.once().await;
     row(5, 0, false, STAMP).await;
     let loaded = format!(
@@ -185,7 +186,7 @@ async fn the_webhook_can_leave_out_a_first_load_but_not_the_rows_that_went_missi
     depot.db.execute(&loaded).await;
     row(6, 0, false, STAMP).await;
     depot.once().await;
-    assert_eq!(sent(&receiver), json!([["1", "-4"], ["6"]]));
+    assert_eq!(sent(&receiver), json!([["1", "-4", "7"], ["6"]]));
 }
 
 #[tokio::test]
@@ -210,4 +211,33 @@ async fn the_python_example_lists_bad_taxpayer_numbers_until_they_are_mended() {
     put(2, "1234567894");
     site.once().await;
     assert_eq!(site.db.rows(bad).await, [all[0], all[2]]);
+}
+
+#[tokio::test]
+async fn an_index_on_a_text_takes_any_value_and_an_adopted_marts_rows_are_stamped() {
+    let site = super::cached(pritok_e2e::Site::trade().await);
+    site.put_product(1, "short");
+    site.once().await;
+    site.db.execute(r#"CREATE TABLE names AS SELECT "Ref_Key", "Code" FROM "Catalog_Nomenklatura""#).await;
+    site.pritok.drop_plugin(&pritok_e2e::built_plugin("sql_mart"));
+    site.pritok.write_config(
+        r#"[[handler]]
+           plugin = "sql_mart"
+           [handler.settings]
+           table = "names"
+           on = ["Catalog_Nomenklatura"]
+           key = ["Ref_Key"]
+           query = 'SELECT "Ref_Key", "Code" FROM "Catalog_Nomenklatura"'
+           indexes = [{ table = "Catalog_Nomenklatura", columns = ["Description", "Code"] },
+                      { table = "Catalog_Nomenklatura", columns = ["Parent_Key", "Description"] }]"#,
+    );
+    site.once().await;
+    assert_eq!(site.db.text("SELECT count(merged_on) FROM names").await, "1");
+    let indexes = "SELECT split_part(indexdef, 'USING ', 2) FROM pg_indexes WHERE indexname LIKE 'pritok_Catalog%' ORDER BY 1";
+    assert_eq!(site.db.rows(indexes).await, [r#"btree ("Parent_Key")"#, r#"spgist ("Description")"#]);
+
+    let mut random = fastrand::Rng::with_seed(1);
+    site.put_product(2, &std::iter::repeat_with(|| random.alphanumeric()).take(40_000).collect::<String>());
+    assert!(!site.once().await.log.contains("building an index"));
+    site.assert_mirrored().await;
 }

@@ -27,11 +27,13 @@ pub struct Depot {
 }
 
 /// Shared, so that each plugin is compiled once for all the tests.
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled-plugins");
+
 fn with_cache(pritok: &Pritok) -> Pritok {
-    pritok.with("PRITOK_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins").display())
+    pritok.with("PRITOK_CACHE_DIR", CACHE)
 }
 
-pub fn cached(site: Site) -> Site {
+fn cached(site: Site) -> Site {
     Site { pritok: with_cache(&site.pritok), ..site }
 }
 

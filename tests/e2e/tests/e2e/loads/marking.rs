@@ -181,3 +181,31 @@ async fn a_key_with_quotes_and_url_syntax_stays_text_in_its_check() {
     assert_eq!(load(&site, "InformationRegister_Tags", &["--mark-missing"]).await["marked_missing"], 3);
     site.assert_mirrored().await;
 }
+
+#[tokio::test]
+async fn a_small_period_is_marked_whole_only_if_1c_shows_the_object_elsewhere() {
+    let site = loaded_history(30).await;
+    old_order(&site, 100, "2026-06-15T00:00:00");
+    load(&site, ORDER, &[]).await;
+    let june = ["full-load", ORDER, "--mark-missing", "--from", "2026-06-01"];
+    site.onec.restrict(ORDER, Restriction::Hide, |_| true);
+    site.pritok.run(&june).await.exited(1).logged("Lost rights");
+    assert_eq!(site.db.text(FLAGGED_ORDERS).await, "");
+
+    site.onec.lift_restrictions();
+    drop_order(&site, 100);
+    site.pritok.ok(&june).await;
+    assert_eq!(site.db.text(FLAGGED_ORDERS).await, "100");
+}
+
+#[tokio::test]
+async fn a_quarantined_entry_that_1c_has_deleted_since_cannot_be_retried_back_to_life() {
+    let site = loaded_products(5).await;
+    site.put_product(9, "new");
+    site.onec
+        .fail_once(RequestKind::Select, Fault::rewrite(|feed| feed.replace("<d:Code>", "<d:X/><d:Code>")));
+    site.once().await.logged("went to quarantine");
+    drop_product(&site, 9);
+    load(&site, PRODUCTS, &["--mark-missing"]).await;
+    assert_eq!(site.db.text("SELECT resolution FROM pritok_quarantine").await, "superseded");
+}

@@ -77,17 +77,19 @@ async fn an_independent_register_is_paged_by_its_whole_key() {
 
 #[tokio::test]
 async fn deletions_between_pages_make_no_unchanged_row_slip_past() {
-    let site = with_products(0..120).await;
-    let mut pages = 0;
-    site.onec.before_page(move |onec, _| {
-        pages += 1;
-        if pages == 4 {
-            (0..20).for_each(|number| onec.delete(PRODUCTS, &Record::object(&guid(number))));
-        }
-    });
-    load(&site, PRODUCTS, &["--batch-size", "10"]).await;
-    site.once().await;
-    site.assert_mirrored().await;
+    for (batch_size, page, deleted) in [("10", 4, 20), ("2", 6, 3), ("1", 7, 1), ("1", 8, 1), ("1", 8, 3)] {
+        let site = with_products(0..if deleted > 3 { 120 } else { 10 }).await;
+        let mut pages = 0;
+        site.onec.before_page(move |onec, _| {
+            pages += 1;
+            if pages == page {
+                (0..deleted).for_each(|number| onec.delete(PRODUCTS, &Record::object(&guid(number))));
+            }
+        });
+        load(&site, PRODUCTS, &["--batch-size", batch_size]).await;
+        site.once().await;
+        site.assert_mirrored().await;
+    }
 }
 
 #[tokio::test]

@@ -104,3 +104,26 @@ async fn a_passing_fault_does_not_end_a_load() {
     load(&site, PRODUCTS, &[]).await;
     site.assert_mirrored().await;
 }
+
+#[tokio::test]
+async fn a_table_that_is_made_in_mid_load_gets_the_rows_that_the_load_had_passed() {
+    let site = with_history(100).await;
+    kill(&site, halfway(&site, ORDER).await).await;
+    site.db.execute(r#"DROP TABLE "Document_ZakazKlienta_Tovary""#).await;
+    load(&site, ORDER, &MARKING).await;
+    assert_eq!(site.db.text(r#"SELECT count(*) FROM "Document_ZakazKlienta_Tovary""#).await, "200");
+}
+
+#[tokio::test]
+async fn a_nightly_tail_goes_on_with_an_interrupted_first_load() {
+    let site = with_history(100).await;
+    let gate = hold_reply(&site, RequestKind::Page, 5);
+    let loading = site.pritok.start(&["full-load", ORDER, "--batch-size", "10"]);
+    gate.reached().await;
+    loading.stop().await;
+    site.pritok.write_config(&format!(
+        "[[schedule]]\nname = 'tail'\nobject = '{ORDER}'\ncron = '0 3 * * *'\nfrom = '3d'\nmark_missing = true"
+    ));
+    site.pritok.ok(&["full-load", "--schedule", "tail"]).await.logged("resuming the load");
+    assert_eq!(site.db.text(&state_of(ORDER, "last_full_load_rows_modified")).await, "300");
+}
