@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::config::{ExchangeSettings, Mode, ScheduleSettings, Settings, missing};
+use crate::config::{ExchangeSettings, Mode, ScheduleSettings, Settings, SqlServerSettings, missing};
 use crate::database::DatabaseSettings;
 use crate::error::Result;
 use crate::onec::Base;
@@ -17,6 +17,7 @@ use crate::onec::exchange::Exchange;
 use crate::onec::load::{Loader, queue, schedule};
 use crate::plugins;
 use crate::retry::{self, Backoff};
+use crate::sqlserver;
 use crate::warehouse::Warehouse;
 
 /// The parts of the daemon, each of which can have a process of its own.
@@ -74,7 +75,7 @@ impl Warehouses {
 }
 
 pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationToken) -> Result<()> {
-    if settings.exchanges.is_empty() && options.only != [Part::Handlers] {
+    if settings.exchanges.is_empty() && settings.sqlservers.is_empty() && options.only != [Part::Handlers] {
         return Err(missing("odata_url"));
     }
     let bases = Base::of_all(&settings.exchanges)?;
@@ -92,6 +93,9 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
         if options.includes(Part::Loads) && options.mode == Mode::Loop && loaded_schemas.insert(schema) {
             jobs.push(daemon.load(exchange, base, schedules, settings.full_load_workers).boxed_local());
         }
+    }
+    for source in settings.sqlservers.iter().filter(|_| options.includes(Part::Replication)) {
+        jobs.push(daemon.copy_tables(source).boxed_local());
     }
     let mut handlers =
         Vec::from_iter(options.includes(Part::Handlers).then(|| daemon.handle(settings).boxed_local()));
@@ -141,6 +145,14 @@ impl Daemon<'_> {
         });
         tokio::join!(queue::work(loader, workers), join_all(timetables));
         Ok(())
+    }
+
+    async fn copy_tables(&self, settings: &SqlServerSettings) -> Result<()> {
+        let mode = self.options.mode;
+        let Some(warehouse) = self.warehouses.open(&settings.database, mode, &self.stop).await? else {
+            return Ok(());
+        };
+        sqlserver::Source { settings, warehouse: &warehouse }.replicate(mode, &self.stop).await
     }
 
     async fn handle(&self, settings: &Settings) -> Result<()> {

@@ -25,6 +25,12 @@ pub enum ErrorKind {
     OnecRejected,
     /// A reply with status 200 that is not the document asked for.
     OnecBadReply,
+    SqlServerUnreachable,
+    SqlServerCertificate,
+    SqlServerLogin,
+    /// A deadlock, or a lock that was not granted in time.
+    SqlServerBusy,
+    SqlServerRejected,
     DatabaseUnreachable,
     DatabaseConflict,
     DatabaseExhausted,

@@ -13,4 +13,5 @@ pub mod onec;
 pub mod plugins;
 pub mod progress;
 pub mod retry;
+pub mod sqlserver;
 pub mod warehouse;

@@ -28,7 +28,10 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
     let (retry, advice) = match kind {
         Settings => (Never, ""),
         Refused | SchemaBlocked => (Slowly, ""),
-        Differences => (Never, "`pritok full-load OBJECT --mark-missing` mends them."),
+        Differences => (
+            Never,
+            "`pritok full-load OBJECT --mark-missing` mends them, or for SQL Server `pritok table sync NAME --force-full`.",
+        ),
         OnecUnreachable => (Soon, "Check that the web server is up and that CDC1C_ODATA_URL names it."),
         OnecTimeout => (Soon, "If it repeats, keep packages smaller or raise PRITOK_ANSWER_TIMEOUT."),
         OnecCertificate => {
@@ -50,6 +53,17 @@ pub fn verdict(kind: ErrorKind) -> Verdict {
         OnecBadReply => {
             (Soon, "Check that CDC1C_ODATA_URL leads to 1C's OData and that no proxy alters replies.")
         }
+        SqlServerUnreachable => (
+            Soon,
+            "Check that SQL Server is up and that PRITOK_SQLSERVER_URL names it; for a slow one, raise PRITOK_SQLSERVER_TIMEOUT.",
+        ),
+        SqlServerCertificate => (
+            Slowly,
+            "Point PRITOK_SQLSERVER_CA_FILE at the CA of SQL Server's certificate, or add TrustServerCertificate=true to the connection string. The server needs TLS 1.2.",
+        ),
+        SqlServerLogin => (Slowly, "Check the login, the password and the database in PRITOK_SQLSERVER_URL."),
+        SqlServerBusy => (Soon, "If it repeats, look for a long transaction on SQL Server."),
+        SqlServerRejected => (Slowly, "Check the table's row in migration_tables, and the login's rights."),
         DatabaseUnreachable => (Soon, "Check that PostgreSQL is up and that CDC1C_DB_URL names it."),
         DatabaseConflict => (Soon, "If it repeats, look for a long transaction in pg_stat_activity."),
         DatabaseExhausted => {

@@ -23,6 +23,8 @@ impl Write for AboveBars {
 pub fn start(level: Level) {
     // Libraries are kept to errors: at lower levels they print URLs, headers and options.
     let filter = Targets::new().with_default(Level::ERROR).with_target("pritok", level);
+    // The TDS client logs each error that it also returns, expected ones included.
+    let filter = filter.with_target("tiberius", tracing::level_filters::LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| AboveBars)
         .with_ansi(std::io::stderr().is_terminal())

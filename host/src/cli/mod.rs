@@ -8,6 +8,7 @@ mod output;
 mod plugin;
 mod plugin_test;
 mod quarantine;
+mod table;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -44,8 +45,11 @@ enum Command {
     Objects(objects::Arguments),
     /// Load an object's history from 1C
     FullLoad(full_load::Arguments),
-    /// Compare the warehouse with 1C, changing nothing; exits with 3 on a difference
+    /// Compare the warehouse with its sources, changing nothing; exits with 3 on a difference
     Verify(verify::Arguments),
+    /// Tables that are copied from SQL Server
+    #[command(subcommand)]
+    Table(table::Command),
     /// Entries that could not be stored
     #[command(subcommand)]
     Quarantine(quarantine::Command),
@@ -112,6 +116,7 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<()> {
             Command::Objects(arguments) => objects::run(arguments, &settings?).await,
             Command::FullLoad(arguments) => full_load::run(arguments, &settings?, &stop_on_signal()?).await,
             Command::Verify(arguments) => verify::run(arguments, &settings?).await,
+            Command::Table(command) => table::run(command, &settings?).await,
             Command::Quarantine(command) => quarantine::run(command, &settings?).await,
             Command::Plugin(command) => {
                 plugin::run(command, &HandlersSettings::load(&config_dir, &environment)?, settings).await

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::full_load::Dates;
-use super::output;
+use super::{output, table};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::period::Period;
 use crate::onec::verify::{Verification, Verifier};
 use crate::onec::{Base, objects};
 use crate::warehouse::Warehouse;
@@ -25,19 +26,19 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
-    let period = arguments.dates.period()?;
-    let schema = &settings.database.schema;
-    let base = Base::new(settings.exchange_into(schema)?)?;
-    let db = Warehouse::open(&settings.database).await?.db;
+    let (period, patience) = (arguments.dates.period()?, Duration::from_secs(arguments.wait));
     let (mut names, takes_all) = (arguments.objects.clone(), arguments.objects.is_empty());
-    if takes_all {
-        let listed = objects::list(&base, &mut db.connect("objects").await?).await?;
-        names.extend(listed.into_iter().filter(|listed| listed.is_in_warehouse).map(|listed| listed.object));
+    // Tables from SQL Server have no period.
+    let sources = if period.is_whole() { &settings.sqlservers[..] } else { &[] };
+    let mut verification = table::verify(sources, &mut names, patience).await?;
+    let has_base = settings.exchange_into(&settings.database.schema).is_ok();
+    if sources.is_empty() || has_base && (takes_all || !names.is_empty()) {
+        let of_base = verify_base(settings, names, &period, patience).await?;
+        verification.objects.extend(of_base.objects);
+        verification.unconfirmed_because = of_base.unconfirmed_because.or(verification.unconfirmed_because);
+    } else if let Some(name) = names.first() {
+        return Err(table::unknown(name));
     }
-    let own_exchanges = settings.exchanges.iter().filter(|exchange| exchange.database.schema == *schema);
-    let nodes = own_exchanges.filter_map(|exchange| exchange.node.clone()).collect();
-    let verifier = Verifier { base: &base, db: &db, nodes, patience: Duration::from_secs(arguments.wait) };
-    let verification = verifier.verify(&names, &period, takes_all).await?;
     if verification.objects.is_empty() {
         return Err(Error::settings(
             "the warehouse has no object to compare: name one, as `pritok objects` lists them",
@@ -58,6 +59,24 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     }
 }
 
+async fn verify_base(
+    settings: &Settings,
+    mut names: Vec<String>,
+    period: &Period,
+    patience: Duration,
+) -> Result<Verification> {
+    let (schema, takes_all) = (&settings.database.schema, names.is_empty());
+    let base = Base::new(settings.exchange_into(schema)?)?;
+    let db = Warehouse::open(&settings.database).await?.db;
+    if takes_all {
+        let listed = objects::list(&base, &mut db.connect("objects").await?).await?;
+        names.extend(listed.into_iter().filter(|listed| listed.is_in_warehouse).map(|listed| listed.object));
+    }
+    let own_exchanges = settings.exchanges.iter().filter(|exchange| exchange.database.schema == *schema);
+    let nodes = own_exchanges.filter_map(|exchange| exchange.node.clone()).collect();
+    Verifier { base: &base, db: &db, nodes, patience }.verify(&names, period, takes_all).await
+}
+
 fn report(verification: &Verification) {
     for object in &verification.objects {
         let verdict = if object.findings.is_empty() { "equal" } else { "differs" };
@@ -75,7 +94,7 @@ fn report(verification: &Verification) {
     if findings.any(|findings| findings.standing == Standing::Unconfirmed) {
         let cause = verification
             .unconfirmed_because
-            .unwrap_or("they kept changing, were too many to recheck, or 1C gave no proof");
+            .unwrap_or("they kept changing, were too many to recheck, or the source gave no proof");
         output::print(&format!("Unconfirmed rows may be changes on their way: {cause}."));
     }
 }

@@ -47,8 +47,24 @@ pub const EXCHANGE: &[Key] = &[
     key("max_row_mib", "PRITOK_MAX_ROW_MIB", "MiB of values in one row, above which its entry is quarantined [default: 16]"),
 ];
 
+/// Settings that a `[[sqlserver]]` table may set for itself, as it may `db_schema`.
+#[rustfmt::skip]
+pub const SQLSERVER: &[Key] = &[
+    key("sqlserver_url", "PRITOK_SQLSERVER_URL", "A SQL Server source: an ADO.NET string, or mssql://user:password@host:1433/database"),
+    key("sqlserver_ca_file", "PRITOK_SQLSERVER_CA_FILE", "PEM file with further certificate authorities to trust for SQL Server"),
+    key("sqlserver_state_schema", "PRITOK_SQLSERVER_STATE_SCHEMA", "The schema of migration_tables and migration_state [default: replicator]"),
+    key("sqlserver_interval", "PRITOK_SQLSERVER_INTERVAL", "Seconds between the runs of a table [default: 60]"),
+    key("sqlserver_cron", "PRITOK_SQLSERVER_CRON", "A crontab line to run tables by, in place of the interval"),
+    key("sqlserver_workers", "PRITOK_SQLSERVER_WORKERS", "Tables that run at once [default: 4]"),
+    key("sqlserver_batch_size", "PRITOK_SQLSERVER_BATCH_SIZE", "Journal entries in one transaction [default: 10000]"),
+    key("sqlserver_timeout", "PRITOK_SQLSERVER_TIMEOUT", "Seconds that SQL Server may stay silent over a query [default: 900]"),
+    key("sqlserver_lock_timeout", "PRITOK_SQLSERVER_LOCK_TIMEOUT", "Seconds to wait for a lock on SQL Server [default: 30]"),
+    key("sqlserver_gap_time", "PRITOK_SQLSERVER_GAP_TIME", "Seconds to wait for a journal number that no transaction is seen to hold [default: 600]"),
+    key("sqlserver_lookback", "PRITOK_SQLSERVER_LOOKBACK", "Seconds of a journal, below its watermark, that are searched for late entries [default: 86400]"),
+];
+
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    EXCHANGE.iter().chain(GENERAL)
+    EXCHANGE.iter().chain(SQLSERVER).chain(GENERAL)
 }
 
 impl Key {

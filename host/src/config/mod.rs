@@ -1,11 +1,13 @@
 //! Settings: flags over the environment over `pritok.toml`. All are checked on start.
 
+pub mod connection_string;
 mod exchange;
 mod file;
 pub mod handlers;
 pub mod keys;
 mod schedule;
 mod section;
+mod sqlserver;
 mod values;
 
 use std::collections::BTreeMap;
@@ -20,6 +22,7 @@ use handlers::HandlersSettings;
 pub use schedule::{LoadOptions, ScheduleSettings};
 use section::Section;
 pub use section::missing;
+pub use sqlserver::SqlServerSettings;
 
 use crate::database::DatabaseSettings;
 use crate::error::{Error, Result};
@@ -42,6 +45,7 @@ pub struct Settings {
     pub database: DatabaseSettings,
     pub exchanges: Vec<ExchangeSettings>,
     pub schedules: Vec<ScheduleSettings>,
+    pub sqlservers: Vec<SqlServerSettings>,
     pub handlers: HandlersSettings,
 }
 
@@ -70,6 +74,7 @@ impl Settings {
     ) -> Result<Self> {
         let exchange_tables = file.take_tables("exchange")?;
         let schedule_tables = file.take_tables("schedule")?;
+        let sqlserver_tables = file.take_tables("sqlserver")?;
         let handlers = HandlersSettings::read(config_dir, &mut file, environment)?;
         let mut top = file.into_section(keys::all().map(|key| key.name))?;
         for key in keys::all() {
@@ -89,6 +94,7 @@ impl Settings {
             full_load_workers: top.count("full_load_workers", 1..=64)?.unwrap_or(2) as usize,
             exchanges: exchanges(&top, exchange_tables)?,
             schedules: schedule::read(schedule_tables, database.schema.as_ref())?,
+            sqlservers: sqlserver::read(&top, sqlserver_tables)?,
             database,
             handlers,
         };

@@ -17,6 +17,10 @@ pub enum Lock<'a> {
     Node(&'a str),
     /// Loading an object in full.
     Load(&'a str),
+    /// Bringing a table up to date from SQL Server.
+    Table(&'a str),
+    /// Shared by the daemons that follow a SQL Server source.
+    Source(&'a str),
     /// Running a handler.
     Handler(&'a str),
     /// A handler's transaction, which has a connection apart from its runner's.
@@ -38,6 +42,8 @@ impl Lock<'_> {
             Self::Object(name) => format!("object {name}"),
             Self::Node(name) => format!("node {name}"),
             Self::Load(name) => format!("the load of {name}"),
+            Self::Table(name) => format!("table {name}"),
+            Self::Source(name) => format!("source {name}"),
             Self::Handler(name) => format!("handler {name}"),
             Self::HandlerRun(name) => format!("run of {name}"),
             Self::Subscriptions => "subscriptions".to_owned(),

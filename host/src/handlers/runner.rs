@@ -14,6 +14,7 @@ use crate::coordination::ownership::Ownership;
 use crate::coordination::writes::{self, Boundary};
 use crate::database::{Database, promptly};
 use crate::error::{Error, Result};
+use crate::model::table::IS_DELETED;
 use crate::retry;
 
 /// How soon an order made by hand is noticed; signals wake a runner at once.
@@ -91,6 +92,9 @@ impl<'a> Runner<'a> {
             && let Some(pause) = self.obstacle().await?
         {
             return Ok(pause);
+        }
+        if step == Step::Setup {
+            promptly(warn_of_unseen_deletions(&mut self.ownership.conn, &self.layout)).await?;
         }
         if step == Step::Setup
             && state.last_run_at.is_some()
@@ -229,4 +233,22 @@ pub(super) async fn missing_tables(
                            WHERE nspname = parts[1]::name AND relname = parts[2]::name)",
     );
     Ok(missing.bind(tables).bind(relations).fetch_all(conn).await?)
+}
+
+async fn warn_of_unseen_deletions(conn: &mut PgConnection, layout: &Layout) -> Result<()> {
+    for table in &layout.on {
+        let flag = sqlx::query("SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2");
+        if flag
+            .bind(layout.schemas.relation(table))
+            .bind(IS_DELETED)
+            .fetch_optional(&mut *conn)
+            .await?
+            .is_none()
+        {
+            tracing::warn!(
+                "it cannot see deletions in {table}, which has no {IS_DELETED}. For a table from SQL Server, set soft_delete in migration_tables"
+            );
+        }
+    }
+    Ok(())
 }

@@ -45,12 +45,15 @@ pub fn transliterate(name: &str) -> String {
 /// The name that a table or column gets unless another already has it.
 pub fn database_name(origin: &str) -> String {
     let latin = transliterate(origin);
-    let reserved =
-        RESERVED.contains(&latin.as_str()) || SERVICE_COLUMNS.iter().any(|(name, _)| *name == latin);
-    if latin.len() > MAX_NAME_BYTES || reserved { with_hash(&latin, &latin) } else { latin }
+    if latin.len() > MAX_NAME_BYTES || is_reserved(&latin) { with_hash(&latin, &latin) } else { latin }
 }
 
-fn with_hash(stem: &str, hashed: &str) -> String {
+/// Whether PostgreSQL or Pritok has a column of this name.
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.contains(&name) || SERVICE_COLUMNS.iter().any(|(service, _)| *service == name)
+}
+
+pub fn with_hash(stem: &str, hashed: &str) -> String {
     let digest = Md5::digest(hashed);
     format!("{}_{:02x}{:02x}", &stem[..stem.floor_char_boundary(STEM_BYTES)], digest[0], digest[1])
 }

@@ -31,6 +31,8 @@ pub enum ColumnType {
     Timestamp,
     Uuid,
     Jsonb,
+    /// A type that 1C never gives, by the name that `format_type` prints.
+    Other(&'static str),
 }
 
 impl ColumnType {
@@ -46,6 +48,7 @@ impl ColumnType {
             Self::Timestamp => "timestamp without time zone",
             Self::Uuid => "uuid",
             Self::Jsonb => "jsonb",
+            Self::Other(name) => name,
         }
     }
 }

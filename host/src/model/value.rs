@@ -36,7 +36,7 @@ impl Value<'_> {
             ColumnType::Integer => Self::Integer(0),
             ColumnType::BigInt => Self::BigInt(0),
             ColumnType::Numeric => Self::Numeric(Decimal::ZERO),
-            ColumnType::Text => Self::Text(""),
+            ColumnType::Text | ColumnType::Other(_) => Self::Text(""),
             ColumnType::Timestamp => Self::Timestamp(YEAR_ONE),
             ColumnType::Uuid => Self::Uuid(Uuid::nil()),
             ColumnType::Jsonb => Self::Jsonb("null"),

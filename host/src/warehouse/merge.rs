@@ -1,5 +1,6 @@
 //! The merge engine: staged rows into a table, set-wise, touching only the rows that differ.
 
+mod deleting;
 mod nullable;
 
 use std::fmt;

@@ -6,7 +6,7 @@ pub mod groups;
 pub mod key_list;
 pub mod merge;
 pub mod schema;
-mod stage;
+pub mod stage;
 pub mod state;
 pub mod store;
 

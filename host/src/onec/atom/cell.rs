@@ -24,6 +24,7 @@ pub fn plain(text: &str, ty: ColumnType) -> Result<Value<'_>, String> {
         }
         ColumnType::Text => Some(Value::Text(bare)),
         ColumnType::Jsonb => Some(Value::Jsonb(bare)),
+        ColumnType::Other(_) => None,
         ColumnType::Boolean => match bare {
             "true" | "1" => Some(Value::Boolean(true)),
             "false" | "0" => Some(Value::Boolean(false)),

@@ -15,21 +15,39 @@ use crate::model::value::as_text;
 use crate::warehouse::state::names;
 
 pub async fn create(db: &Database, tx: &mut PgConnection, table: &Table) -> Result<()> {
+    create_bare(db, tx, table, &SERVICE_COLUMNS).await?;
+    index(db, tx, table).await
+}
+
+/// Without its key and indexes, which are built faster over rows that are already there.
+pub async fn create_bare(
+    db: &Database,
+    tx: &mut PgConnection,
+    table: &Table,
+    service: &[(&str, &str)],
+) -> Result<()> {
     let relation = db.relation(&table.name);
     let own = table.columns.iter().map(|column| format!("{} {}", ident(&column.name), column.ty.sql()));
-    let columns: Vec<_> = own.chain(SERVICE_COLUMNS.map(|(name, ty)| format!("{name} {ty}"))).collect();
+    let columns: Vec<_> = own.chain(service.iter().map(|(name, ty)| format!("{name} {ty}"))).collect();
     let mut statements = vec![
-        format!(
-            "CREATE TABLE {relation} ({}, PRIMARY KEY ({}))",
-            columns.join(", "),
-            idents("", table.key_names())
-        ),
-        format!("CREATE INDEX ON {relation} ({MERGED_ON})"),
+        format!("CREATE TABLE {relation} ({})", columns.join(", ")),
         format!("COMMENT ON TABLE {relation} IS {}", literal(&table.origin)),
     ];
-    statements.extend(group_index(&relation, table));
     statements.extend(table.columns.iter().map(|column| comment(&relation, column)));
     run(tx, statements.join(";\n")).await.map(drop)
+}
+
+pub async fn index(db: &Database, tx: &mut PgConnection, table: &Table) -> Result<()> {
+    let relation = db.relation(&table.name);
+    let mut statements = Vec::from_iter(primary_key(&relation, table));
+    statements.push(format!("CREATE INDEX ON {relation} ({MERGED_ON})"));
+    statements.extend(group_index(&relation, table));
+    run(tx, statements.join(";\n")).await.map(drop)
+}
+
+pub fn primary_key(relation: &str, table: &Table) -> Option<String> {
+    let key = idents("", table.key_names());
+    (!key.is_empty()).then(|| format!("ALTER TABLE {relation} ADD PRIMARY KEY ({key})"))
 }
 
 /// What became of an alteration.
@@ -108,7 +126,7 @@ pub async fn alter(
         change.added_service.iter().map(|(name, ty)| format!("ALTER TABLE {relation} ADD {name} {ty}")),
     );
     if rekeyed {
-        statements.push(format!("ALTER TABLE {relation} ADD PRIMARY KEY ({})", idents("", &key)));
+        statements.extend(primary_key(&relation, table));
         statements.extend(group_index(&relation, table));
     }
     run(tx, statements.join(";\n")).await?;
@@ -167,19 +185,16 @@ async fn set_rows_aside(
         format!("CREATE TABLE {} AS TABLE {relation}", db.relation(&aside)),
         format!("TRUNCATE {relation}"),
     ];
-    statements.extend(
-        existing
-            .key_constraint
-            .iter()
-            .map(|key| format!("ALTER TABLE {relation} DROP CONSTRAINT {}", ident(key))),
-    );
-    statements.extend(
-        existing
-            .key
-            .iter()
-            .map(|column| format!("ALTER TABLE {relation} ALTER {} DROP NOT NULL", ident(column))),
-    );
+    statements.extend(drop_key(&relation, existing, &[]));
     run(tx, statements.join(";\n")).await.map(drop)
+}
+
+/// The statements that take a table's key away. The columns in `kept` stay `NOT NULL`.
+pub fn drop_key(relation: &str, existing: &Existing, kept: &[&str]) -> Vec<String> {
+    let constraint = existing.key_constraint.iter().map(|key| format!("DROP CONSTRAINT {}", ident(key)));
+    let freed = existing.key.iter().filter(|column| !kept.contains(&column.as_str()));
+    let changes = constraint.chain(freed.map(|column| format!("ALTER {} DROP NOT NULL", ident(column))));
+    changes.map(|change| format!("ALTER TABLE {relation} {change}")).collect()
 }
 
 /// Dropped columns count against PostgreSQL's limit too.

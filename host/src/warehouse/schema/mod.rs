@@ -1,8 +1,8 @@
 //! Keeping the data tables in the shape of the source's objects.
 
 pub mod catalog;
-mod ddl;
-mod plan;
+pub mod ddl;
+pub mod plan;
 mod views;
 
 use std::collections::HashMap;
@@ -76,16 +76,21 @@ async fn reshape(db: &Database, conn: &mut PgConnection, object: &Object, fresh:
     Ok(readiness)
 }
 
-async fn apply(db: &Database, tx: &mut PgConnection, object: &Object, fresh: bool) -> Result<Readiness> {
+/// The first step of a transaction that changes an object's tables.
+pub async fn begin_change(db: &Database, tx: &mut PgConnection, object: &str) -> Result<()> {
     tx.execute("SET LOCAL statement_timeout = 0").await?;
-    locks::take(db, tx, &[Lock::Object(&object.name)]).await?;
+    locks::take(db, tx, &[Lock::Object(object)]).await?;
     // Every reader of a table queues behind a waiting ALTER, so it waits little longer than a handler may block it.
     run(
         tx,
         format!("SET LOCAL lock_timeout = {}", db.settings().handler_grace.as_millis().min(3_600_000) + 5000),
     )
     .await?;
+    Ok(())
+}
 
+async fn apply(db: &Database, tx: &mut PgConnection, object: &Object, fresh: bool) -> Result<Readiness> {
+    begin_change(db, tx, &object.name).await?;
     let existing = existing_tables(db, tx, slice::from_ref(object)).await?;
     let (mut created, mut needs_load, mut altered) = (false, false, Vec::new());
     for table in &object.tables {

@@ -36,10 +36,20 @@ pub fn plan<'a>(table: &'a Table, existing: Option<&'a Existing>) -> Plan<'a> {
     if !existing.is_table || !existing.columns.contains_key(MERGED_ON) {
         return Plan::Foreign;
     }
+    let change = alteration(table, existing, &SERVICE_COLUMNS);
+    if change == Alteration::default() { Plan::Ready } else { Plan::Alter(change) }
+}
+
+pub fn alteration<'a>(
+    table: &'a Table,
+    existing: &'a Existing,
+    service: &[(&'static str, &'static str)],
+) -> Alteration<'a> {
     let key: BTreeSet<_> = existing.key.iter().map(String::as_str).collect();
     let mut change = Alteration {
-        added_service: SERVICE_COLUMNS
-            .into_iter()
+        added_service: service
+            .iter()
+            .copied()
             .filter(|(name, _)| !existing.columns.contains_key(*name))
             .collect(),
         rekeyed: key != table.key_names().into_iter().collect(),
@@ -52,7 +62,7 @@ pub fn plan<'a>(table: &'a Table, existing: Option<&'a Existing>) -> Plan<'a> {
             Some(ty) => change.retyped.push((column, ty)),
         }
     }
-    if change == Alteration::default() { Plan::Ready } else { Plan::Alter(change) }
+    change
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Numbered migrations of the service tables. A released one is never edited: add the next.
 
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use crate::coordination::locks::{self, Lock};
 use crate::database::{Database, run};
@@ -15,30 +15,34 @@ const MIGRATIONS: &[&str] = &[concat!(
 
 /// Brings the warehouse to this program's format, whole or not at all.
 pub async fn migrate(db: &Database) -> Result<()> {
+    migrate_schema(db, db.schema(), "pritok_migrations", MIGRATIONS).await
+}
+
+/// The same for any set of service tables. `ledger` is the table in `schema` that lists what was applied.
+pub async fn migrate_schema(db: &Database, schema: &str, ledger: &str, migrations: &[&str]) -> Result<()> {
     let mut conn = db.connect("migrations").await?;
     let mut tx = conn.begin().await?;
     // A process frozen here must not keep every other from starting.
     tx.execute("SET LOCAL idle_in_transaction_session_timeout = '20s'").await?;
     locks::take(db, &mut tx, &[Lock::Migrations]).await?;
-    for schema in [Some(db.schema()), db.settings().temp_schema.as_deref()].into_iter().flatten() {
+    for schema in [Some(schema), db.settings().temp_schema.as_deref()].into_iter().flatten() {
         ensure_schema(&mut tx, schema).await?;
     }
-    let applied = version(db, &mut tx).await?;
-    if applied > MIGRATIONS.len() {
+    let path = "SELECT set_config('search_path', concat_ws(', ', $1, current_setting('search_path')), true)";
+    sqlx::query(path).bind(quote::ident(schema)).execute(&mut *tx).await?;
+    let ledger = quote::relation(schema, ledger);
+    let applied = version(&mut tx, &ledger).await?;
+    if applied > migrations.len() {
         let message = format!(
-            "the warehouse in schema {} has format version {applied}, and this Pritok knows up to {}: upgrade Pritok",
-            db.schema(),
-            MIGRATIONS.len()
+            "the warehouse in schema {schema} has format version {applied}, and this Pritok knows up to {}: upgrade Pritok",
+            migrations.len()
         );
         return Err(Error::new(ErrorKind::DatabaseUnsupported, message));
     }
-    for (version, sql) in (1i32..).zip(MIGRATIONS).skip(applied) {
-        let step = format!("migrating schema {} to format version {version}", db.schema());
+    for (version, sql) in (1i32..).zip(migrations).skip(applied) {
+        let step = format!("migrating schema {schema} to format version {version}");
         run(&mut tx, (*sql).to_owned()).await.map_err(|error| error.during(step))?;
-        sqlx::query("INSERT INTO pritok_migrations (version) VALUES ($1)")
-            .bind(version)
-            .execute(&mut *tx)
-            .await?;
+        run(&mut tx, format!("INSERT INTO {ledger} (version) VALUES ({version})")).await?;
     }
     tx.commit().await?;
     Ok(conn.close().await?)
@@ -53,16 +57,15 @@ pub async fn ensure_schema(tx: &mut PgConnection, schema: &str) -> Result<()> {
     Ok(())
 }
 
-async fn version(db: &Database, tx: &mut PgConnection) -> Result<usize> {
-    let table = db.relation("pritok_migrations");
+async fn version(tx: &mut PgConnection, table: &str) -> Result<usize> {
     let exists: bool =
-        sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(&table).fetch_one(&mut *tx).await?;
+        sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(table).fetch_one(&mut *tx).await?;
     if !exists {
         let columns =
             "version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT clock_timestamp()";
         run(tx, format!("CREATE TABLE {table} ({columns})")).await?;
     }
     let version: Option<i32> =
-        sqlx::query_scalar("SELECT max(version) FROM pritok_migrations").fetch_one(tx).await?;
+        sqlx::query_scalar(AssertSqlSafe(format!("SELECT max(version) FROM {table}"))).fetch_one(tx).await?;
     Ok(version.and_then(|version| version.try_into().ok()).unwrap_or(0))
 }

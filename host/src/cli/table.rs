@@ -1,0 +1,134 @@
+//! `pritok table`, and the part of `pritok verify` that concerns SQL Server.
+
+use std::time::Duration;
+
+use chrono::Local;
+
+use super::output;
+use crate::config::{Settings, SqlServerSettings, missing};
+use crate::error::{Error, Result};
+use crate::onec::verify::{Verification, Verified};
+use crate::sqlserver::{self, Source, TableStatus};
+use crate::warehouse::Warehouse;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the tables with their state
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Bring one table up to date now
+    Sync {
+        /// Its name in SQL Server or in the warehouse
+        name: String,
+        /// Load it anew, whatever its watermark says
+        #[arg(long)]
+        force_full: bool,
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub async fn run(command: Command, settings: &Settings) -> Result<()> {
+    if settings.sqlservers.is_empty() {
+        return Err(missing("sqlserver_url"));
+    }
+    match command {
+        Command::List { json } => list(&settings.sqlservers, json).await,
+        Command::Sync { name, force_full, json } => sync(settings, &name, force_full, json).await,
+    }
+}
+
+pub fn unknown(name: &str) -> Error {
+    Error::settings(format!("there is no table {name}: name one that `pritok table list` shows"))
+}
+
+async fn open(source: &SqlServerSettings) -> Result<(Warehouse, Vec<TableStatus>)> {
+    let warehouse = Warehouse::open(&source.database).await?;
+    sqlserver::set_up(&warehouse.db, source).await?;
+    let tables = sqlserver::tables(&warehouse.db, source).await?;
+    Ok((warehouse, tables))
+}
+
+async fn list(sources: &[SqlServerSettings], json: bool) -> Result<()> {
+    let mut tables = Vec::new();
+    for source in sources {
+        tables.extend(open(source).await?.1);
+    }
+    if json {
+        output::json(&tables);
+    } else {
+        output::table(
+            &["SOURCE", "TARGET", "MODE", "WATERMARK", "LAST RUN", "STATUS"],
+            tables.iter().map(row),
+        );
+    }
+    Ok(())
+}
+
+fn row(table: &TableStatus) -> Vec<String> {
+    let time = table.last_x_datetime.map(|time| time.to_string());
+    let watermark: Vec<_> =
+        time.into_iter().chain(table.last_sequence_value.map(|number| format!("#{number}"))).collect();
+    let last_run =
+        table.last_run_at.map(|at| at.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string());
+    let status = match (&table.status, &table.error) {
+        _ if !table.enabled => "disabled".to_owned(),
+        (Some(status), Some(error)) => format!("{status}: {error}"),
+        _ if table.full_load_is_ordered => "full load ordered".to_owned(),
+        (Some(status), None) => format!("{status}, {} rows", table.rows_copied.unwrap_or(0)),
+        (None, _) => "waiting".to_owned(),
+    };
+    let TableStatus { source_table, target_table, mode, .. } = table.clone();
+    vec![source_table, target_table, mode, watermark.join(" "), last_run.unwrap_or_default(), status]
+}
+
+async fn sync(settings: &Settings, name: &str, force_full: bool, json: bool) -> Result<()> {
+    // Where several sources have the name, --db-schema chooses.
+    let mut sources: Vec<_> = settings.sqlservers.iter().collect();
+    sources.sort_by_key(|source| source.database.schema != settings.database.schema);
+    for settings in sources {
+        let (warehouse, tables) = open(settings).await?;
+        let Some(table) = TableStatus::find(&tables, name) else { continue };
+        table.require_enabled()?;
+        if force_full {
+            sqlserver::order_full_load(&warehouse.db, settings, &table.source_table).await?;
+        }
+        let synced = Source { settings, warehouse: &warehouse }.sync_now(&table.source_table).await?;
+        match json {
+            true => output::json(&synced),
+            false => output::print(&format!("{}: {synced}", table.target_table)),
+        }
+        return Ok(());
+    }
+    Err(unknown(name))
+}
+
+/// Compares the tables among `names` and takes them off that list; with no names, all that are enabled.
+pub async fn verify(
+    sources: &[SqlServerSettings],
+    names: &mut Vec<String>,
+    patience: Duration,
+) -> Result<Verification> {
+    let mut verification = Verification { objects: Vec::new(), unconfirmed_because: None };
+    let takes_all = names.is_empty();
+    for settings in sources {
+        let (warehouse, tables) = open(settings).await?;
+        let mut chosen: Vec<_> = tables.iter().filter(|table| takes_all && table.enabled).collect();
+        names.retain(|name| TableStatus::find(&tables, name).inspect(|table| chosen.push(table)).is_none());
+        for table in chosen {
+            let object = table.source_table.clone();
+            let compared = Source { settings, warehouse: &warehouse }.verify(&object, patience).await;
+            let compared = compared.map_err(|error| error.during(format!("table {object}")))?;
+            verification.unconfirmed_because =
+                compared.unconfirmed_because.or(verification.unconfirmed_because);
+            verification.objects.push(Verified {
+                object,
+                entries: compared.rows,
+                findings: compared.findings,
+            });
+        }
+    }
+    Ok(verification)
+}

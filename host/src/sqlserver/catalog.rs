@@ -1,0 +1,128 @@
+//! What SQL Server's tables look like now.
+
+use super::cell::{integer, string};
+use super::client::{Cell, Client, Query};
+use super::name::{self, TableName};
+use super::refusal;
+use super::types::Kind;
+use crate::error::Result;
+use crate::model::names::nearest;
+
+const COLUMNS: &str = "SELECT c.name, u.name, u.is_user_defined, s.name, c.max_length, c.[precision], c.scale, c.collation_name \
+     FROM sys.columns AS c \
+     LEFT JOIN sys.types AS u ON u.user_type_id = c.user_type_id \
+     LEFT JOIN sys.types AS s ON s.user_type_id = c.system_type_id \
+     WHERE c.object_id = OBJECT_ID(@P1) ORDER BY c.column_id";
+
+const UNIQUE_KEYS: &str = "SELECT i.index_id, i.is_primary_key, c.name FROM sys.indexes AS i \
+     JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
+     JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id \
+     WHERE i.object_id = OBJECT_ID(@P1) AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
+     AND k.key_ordinal > 0 ORDER BY i.index_id, k.key_ordinal";
+
+/// Unlike `IDENT_CURRENT`, `last_value` tells a counter that has given its first number from one that has not.
+const IDENTITY: &str = "SELECT c.name, CAST(c.seed_value AS bigint), CAST(c.increment_value AS bigint), CAST(c.last_value AS bigint) \
+     FROM sys.identity_columns AS c WHERE c.object_id = OBJECT_ID(@P1)";
+
+#[derive(Debug, Clone)]
+pub struct SourceColumn {
+    pub name: String,
+    pub type_name: String,
+    /// `None` for a type outside the map.
+    pub kind: Option<Kind>,
+    pub collation: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SourceTable {
+    pub name: TableName,
+    pub columns: Vec<SourceColumn>,
+}
+
+#[derive(Debug, Clone)]
+pub struct UniqueKey {
+    pub is_primary: bool,
+    pub columns: Vec<String>,
+}
+
+/// An identity column that counts up by one.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub column: String,
+    pub seed: i64,
+    /// The last number given out, whether or not its row was committed.
+    pub last: i64,
+}
+
+impl SourceTable {
+    pub fn find(&self, name: &str) -> Option<&SourceColumn> {
+        name::find(&self.columns, name, |column| &column.name)
+    }
+
+    /// `setting` is what asks for the column.
+    pub fn require(&self, name: &str, setting: &str) -> Result<&SourceColumn> {
+        self.find(name).ok_or_else(|| {
+            let near = nearest(name, self.columns.iter().map(|column| column.name.as_str()));
+            let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+            refusal(format!("{} has no column {name}: correct {setting}{hint}", self.name))
+        })
+    }
+}
+
+async fn ask(client: &mut Client, text: &str, table: &TableName) -> Result<Vec<Vec<Cell>>> {
+    client
+        .rows(Query { text: text.to_owned(), parameters: vec![Cell::String(Some(table.quoted().into()))] })
+        .await
+}
+
+fn text_at(row: &[Cell], at: usize) -> Option<String> {
+    row.get(at).and_then(string).map(str::to_owned)
+}
+
+fn number_at(row: &[Cell], at: usize) -> Option<i64> {
+    row.get(at).and_then(integer)
+}
+
+pub async fn describe(client: &mut Client, name: &TableName) -> Result<SourceTable> {
+    let column = |row: &Vec<Cell>| {
+        // An alias stands for its system type. A CLR type has none.
+        let (own, system) = (text_at(row, 1), text_at(row, 3));
+        let type_name = if number_at(row, 2) == Some(0) { own } else { system.or(own) }.unwrap_or_default();
+        let size = |at| number_at(row, at).unwrap_or(0);
+        let kind = Kind::of(&type_name, size(4) as i16, size(5) as u8, size(6) as u8);
+        SourceColumn {
+            name: text_at(row, 0).unwrap_or_default(),
+            type_name,
+            kind,
+            collation: text_at(row, 7),
+        }
+    };
+    let columns: Vec<_> = ask(client, COLUMNS, name).await?.iter().map(column).collect();
+    if columns.is_empty() {
+        return Err(refusal(format!(
+            "SQL Server has no table {name}, or the login may not read it: correct the name, or grant SELECT"
+        )));
+    }
+    Ok(SourceTable { name: name.clone(), columns })
+}
+
+pub async fn unique_keys(client: &mut Client, table: &TableName) -> Result<Vec<UniqueKey>> {
+    let rows = ask(client, UNIQUE_KEYS, table).await?;
+    let key = |rows: &[Vec<Cell>]| UniqueKey {
+        is_primary: number_at(&rows[0], 1) == Some(1),
+        columns: rows.iter().filter_map(|row| text_at(row, 2)).collect(),
+    };
+    Ok(rows.chunk_by(|one, next| one.first() == next.first()).map(key).collect())
+}
+
+pub async fn identity(client: &mut Client, table: &TableName) -> Result<Option<Identity>> {
+    let rows = ask(client, IDENTITY, table).await?;
+    Ok(rows.first().filter(|row| number_at(row, 2) == Some(1)).and_then(|row| {
+        let seed = number_at(row, 1)?;
+        Some(Identity {
+            column: text_at(row, 0)?,
+            seed,
+            last: number_at(row, 3).unwrap_or(seed.saturating_sub(1)),
+        })
+    }))
+}

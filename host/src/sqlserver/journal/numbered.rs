@@ -1,0 +1,276 @@
+//! A journal whose sequence is an identity. Numbers are given out before their transactions commit,
+//! so the ones passed over are remembered and asked for again.
+
+use chrono::{NaiveDateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+
+use super::gaps::{Gap, Gaps};
+use super::{Entry, Mark, OrLoss, PRUNED, Position, RESET, counted, edge};
+use crate::error::{ErrorKind, Result};
+use crate::sqlserver::catalog::{self, Identity};
+use crate::sqlserver::layout::Journal;
+use crate::sqlserver::run::Run;
+use crate::sqlserver::tsql::Direction::{Newest, Oldest};
+use crate::sqlserver::tsql::{Direction, Test, Values};
+
+/// Each takes two of a statement's 2,100 parameters.
+const GAPS_AT_ONCE: usize = 100;
+const SEARCH_PAGE: i64 = 10_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Numbered {
+    sequence: i64,
+    /// Of the entry with that number, by which it is known again.
+    time: Option<NaiveDateTime>,
+    /// No entry below this has been seen since the last pruning.
+    lowest: i64,
+    gaps: Gaps,
+    /// The table may be ahead of the entries up to this one, so they only say which rows to look at.
+    replays_to: Option<i64>,
+}
+
+/// The journal as a run finds it.
+#[derive(Debug, Clone, Copy)]
+struct Survey {
+    last_given: i64,
+    oldest: Option<i64>,
+    at_watermark: Option<Entry>,
+}
+
+impl Numbered {
+    pub fn watermark(&self) -> Entry {
+        Entry { time: self.time, sequence: Some(self.sequence) }
+    }
+
+    fn check(&self, Survey { last_given, oldest, at_watermark }: Survey) -> OrLoss<()> {
+        let is_replaced = oldest.is_some_and(|oldest| oldest <= self.sequence)
+            && self.time.is_some()
+            && at_watermark.and_then(|entry| entry.time) != self.time;
+        let has_regrown = oldest.is_some_and(|oldest| oldest < self.lowest && !self.gaps.holds(oldest));
+        if last_given < self.sequence || is_replaced || has_regrown {
+            return Err(RESET);
+        }
+        let last_gone = oldest.map_or(last_given, |oldest| oldest.saturating_sub(1));
+        if last_gone > self.sequence || self.gaps.any_pruned(oldest) { Err(PRUNED) } else { Ok(()) }
+    }
+}
+
+fn between(first: i64, last: i64) -> [Test; 1] {
+    [Test::Numbers(vec![first..=last])]
+}
+
+async fn number(
+    run: &mut Run<'_>,
+    journal: &Journal,
+    direction: Direction,
+    tests: &[Test],
+) -> Result<Option<i64>> {
+    Ok(edge(run, journal, direction, tests).await?.and_then(|entry| entry.sequence))
+}
+
+pub async fn at_end(run: &mut Run<'_>, journal: &Journal, identity: &Identity) -> Result<Numbered> {
+    let newest = number(run, journal, Newest, &[]).await?;
+    // Read again: an earlier load in this run may have taken long.
+    let last_given =
+        catalog::identity(&mut run.client, &journal.table).await?.map_or(identity.last, |now| now.last);
+    let mut position = at(run, journal, identity, newest.unwrap_or(last_given)).await?;
+    // Now, as the journal may be pruned over old gaps while the load lasts.
+    close_gaps(run, journal, &mut position).await?;
+    Ok(position)
+}
+
+pub async fn from_beginning(run: &mut Run<'_>, journal: &Journal, identity: &Identity) -> Result<Numbered> {
+    let oldest = number(run, journal, Oldest, &[]).await?.unwrap_or(identity.seed);
+    let position = at(run, journal, identity, oldest.saturating_sub(1)).await?;
+    Ok(Numbered { replays_to: Some(identity.last), ..position })
+}
+
+/// Of the two halves of the watermark, the one that lies further back counts.
+pub async fn adopt(
+    run: &mut Run<'_>,
+    journal: &Journal,
+    identity: &Identity,
+    watermark: Entry,
+) -> Result<OrLoss<Numbered>> {
+    let mut sequence = watermark.sequence.unwrap_or(identity.last);
+    if let Some(time) = watermark.time {
+        let later = if watermark.sequence.is_some() {
+            Test::After(Mark { time, sequence: None })
+        } else {
+            Test::Since(time)
+        };
+        let (first, oldest) =
+            (number(run, journal, Oldest, &[later]).await?, number(run, journal, Oldest, &[]).await?);
+        let was_pruned = oldest.map_or(identity.last >= identity.seed, |oldest| oldest > identity.seed);
+        if watermark.sequence.is_none() && first == oldest && was_pruned {
+            return Ok(Err(PRUNED));
+        }
+        sequence = first.map_or(sequence, |first| sequence.min(first.saturating_sub(1)));
+    }
+    let position = at(run, journal, identity, sequence.max(identity.seed.saturating_sub(1))).await?;
+    Ok(Ok(Numbered { replays_to: Some(identity.last), ..position }))
+}
+
+/// The position at a number, with the gaps that the recent entries below it have.
+async fn at(run: &mut Run<'_>, journal: &Journal, identity: &Identity, sequence: i64) -> Result<Numbered> {
+    let (now, lookback) = (Utc::now(), run.settings.lookback);
+    let (mut gaps, mut top, mut above) = (Vec::new(), None::<Entry>, sequence.saturating_add(1));
+    // A gap is as old as the entry above it.
+    let mut age = std::time::Duration::ZERO;
+    while age <= lookback {
+        let below = between(i64::MIN, above.saturating_sub(1));
+        let page = run.client.rows(journal.marks(SEARCH_PAGE, Newest, &below)).await?;
+        for entry in page.iter().map(|row| Entry::of(row)) {
+            let number = entry.sequence.unwrap_or(above);
+            gaps.extend(Gap::between(number, above, now - age.min(lookback)));
+            let times = top.get_or_insert(entry).time.zip(entry.time);
+            (above, age) =
+                (number, times.and_then(|(top, own)| (top - own).to_std().ok()).unwrap_or_default());
+        }
+        if page.len() < SEARCH_PAGE as usize {
+            let leading = Gap::between(identity.seed.saturating_sub(1), above, now - age.min(lookback));
+            gaps.extend(leading.map(|gap| Gap { is_leading: true, ..gap }));
+            break;
+        }
+    }
+    gaps.reverse();
+    let time = top.filter(|top| top.sequence == Some(sequence)).and_then(|top| top.time);
+    Ok(Numbered { sequence, time, lowest: i64::MIN, gaps: Gaps(gaps), replays_to: None })
+}
+
+pub async fn follow(
+    run: &mut Run<'_>,
+    conn: &mut PgConnection,
+    journal: &Journal,
+    mut position: Numbered,
+) -> Result<OrLoss<()>> {
+    // The counter first: an entry made after it was read must not look like one that is gone.
+    let Some(identity) = catalog::identity(&mut run.client, &journal.table).await? else {
+        return Ok(Err(RESET));
+    };
+    let oldest = number(run, journal, Oldest, &[]).await?;
+    let at_watermark = edge(run, journal, Oldest, &between(position.sequence, position.sequence)).await?;
+    if let Err(loss) = position.check(Survey { last_given: identity.last, oldest, at_watermark }) {
+        return Ok(Err(loss));
+    }
+    position.lowest = oldest.unwrap_or(position.sequence.saturating_add(1));
+
+    let newest = number(run, journal, Newest, &[]).await?.unwrap_or(position.sequence);
+    read_late(run, conn, journal, &mut position).await?;
+    read_new(run, conn, journal, &mut position, newest).await?;
+    close_gaps(run, journal, &mut position).await?;
+    run.save(conn, &Position::Numbered(position)).await.map(Ok)
+}
+
+fn numbers(entries: &[Entry]) -> Vec<i64> {
+    let mut numbers: Vec<_> = entries.iter().filter_map(|entry| entry.sequence).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// A late entry may be older than one that is applied already, so its row is taken from the table.
+async fn read_late(
+    run: &mut Run<'_>,
+    conn: &mut PgConnection,
+    journal: &Journal,
+    position: &mut Numbered,
+) -> Result<()> {
+    let mut done = i64::MIN;
+    loop {
+        let ahead = position.gaps.0.iter().filter(|gap| gap.last > done);
+        let ranges: Vec<_> = ahead.take(GAPS_AT_ONCE).map(Gap::numbers).collect();
+        let Some(end) = ranges.last().map(|range| *range.end()) else { return Ok(()) };
+        let tests = [Test::Numbers(ranges)];
+        let Some(first) = number(run, journal, Oldest, &tests).await? else {
+            done = end;
+            continue;
+        };
+        let batch = run.stage(conn, journal, Values::Table, &tests, Some(first)).await?;
+        let seen = numbers(&batch.entries);
+        done = seen.last().copied().unwrap_or(end);
+        position.gaps.fill(&seen);
+        position.lowest = position.lowest.min(seen.first().copied().unwrap_or(first));
+        run.apply(batch, &Position::Numbered(position.clone())).await?;
+    }
+}
+
+async fn read_new(
+    run: &mut Run<'_>,
+    conn: &mut PgConnection,
+    journal: &Journal,
+    position: &mut Numbered,
+    newest: i64,
+) -> Result<()> {
+    // A configured order holds within a batch, and can say nothing about the batch before.
+    let mut order_holds = true;
+    while position.sequence < newest {
+        let Some(first) = number(run, journal, Oldest, &between(position.sequence + 1, newest)).await? else {
+            break;
+        };
+        let last = first.saturating_add(run.settings.batch_size - 1).min(newest);
+        let is_replay = position.replays_to.is_some_and(|end| first <= end);
+        let values = if order_holds && !is_replay { Values::Journal } else { Values::Table };
+        let batch = run.stage(conn, journal, values, &between(first, last), Some(first)).await?;
+        if let Some(top) = batch.entries.iter().max_by_key(|entry| entry.sequence) {
+            position.gaps.note(position.sequence, &numbers(&batch.entries), Utc::now());
+            (position.sequence, position.time) = (top.sequence.unwrap_or(last), top.time);
+        }
+        position.replays_to.take_if(|end| *end <= position.sequence);
+        run.apply(batch, &Position::Numbered(position.clone())).await?;
+        order_holds = journal.order.is_empty();
+    }
+    Ok(())
+}
+
+/// Gives up the gaps that have waited their time, unless an open transaction is found to hold one.
+async fn close_gaps(run: &mut Run<'_>, journal: &Journal, position: &mut Numbered) -> Result<()> {
+    let due_by = Utc::now() - run.settings.gap_time;
+    let (due, mut kept): (Vec<Gap>, Vec<Gap>) = position.gaps.0.iter().partition(|gap| gap.since <= due_by);
+    let mut groups: Vec<_> = due.chunks(GAPS_AT_ONCE).collect();
+    while let Some(group) = groups.pop() {
+        let tests = [Test::Numbers(group.iter().map(Gap::numbers).collect())];
+        let is_held = match run.client.rows(journal.count_under_locks(&tests)).await {
+            Err(error) if error.kind() == ErrorKind::SqlServerBusy => true,
+            rows => counted(&rows?) > 0,
+        };
+        match group {
+            _ if !is_held => {}
+            [gap] => kept.push(*gap),
+            _ => groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2))),
+        }
+    }
+    kept.sort_by_key(|gap| gap.first);
+    position.gaps = Gaps(kept);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_that_lost_entries_is_told_from_one_that_did_not() {
+        let time = |second| chrono::DateTime::from_timestamp(second, 0).map(|time| time.naive_utc());
+        let plain =
+            Numbered { sequence: 10, time: time(1), lowest: 5, gaps: Gaps::default(), replays_to: None };
+        let gap = Gap::between(6, 8, Utc::now()).unwrap();
+        let waiting = Numbered { gaps: Gaps(vec![gap]), ..plain.clone() };
+        for (position, last_given, oldest, time_at_watermark, expected) in [
+            (&plain, 12, Some(5), time(1), Ok(())),
+            (&plain, 12, Some(11), None, Ok(())),
+            (&plain, 10, None, None, Ok(())),
+            (&plain, 12, Some(12), None, Err(PRUNED)),
+            (&plain, 11, None, None, Err(PRUNED)),
+            (&waiting, 10, Some(6), time(1), Ok(())),
+            (&waiting, 10, Some(8), time(1), Err(PRUNED)),
+            (&plain, 9, Some(5), None, Err(RESET)),
+            (&plain, 20, Some(5), time(2), Err(RESET)),
+            (&plain, 20, Some(1), time(1), Err(RESET)),
+        ] {
+            let at_watermark = time_at_watermark.map(|time| Entry { time: Some(time), sequence: Some(10) });
+            let survey = Survey { last_given, oldest, at_watermark };
+            assert_eq!(position.check(survey), expected, "{survey:?}");
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! From a table's settings and SQL Server's catalog to what is read and where it goes.
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::catalog::{self, Identity, SourceColumn, SourceTable, UniqueKey};
+use super::client::Client;
+use super::definition::{Definition, JournalDefinition, Operations};
+use super::name::TableName;
+use super::refusal;
+use super::types::Kind;
+use crate::error::Result;
+use crate::model::names::{is_reserved, with_hash, with_suffix};
+use crate::model::table::{Column, Role, Table};
+
+/// A column as SQL Server has it.
+#[derive(Debug, Clone)]
+pub struct Field {
+    pub name: String,
+    pub kind: Kind,
+    pub collation: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub source: TableName,
+    /// Its key is the source's, followed by a hypertable's time column.
+    pub table: Table,
+    /// In the order of the table's columns.
+    pub fields: Vec<Field>,
+    /// The source's key, as positions in `fields`. Empty for a table that has none.
+    pub key: Vec<usize>,
+    /// Whether SQL Server itself keeps that key unique.
+    pub key_is_enforced: bool,
+    pub partitioned_by: Option<usize>,
+    pub soft_delete: bool,
+    pub journal: Option<Journal>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Journal {
+    pub table: TableName,
+    pub time: Field,
+    pub sequence: Option<String>,
+    /// Set where the sequence is the journal's identity, which then orders entries by itself.
+    pub identity: Option<Identity>,
+    /// The columns that rank entries ahead of the identity.
+    pub order: Vec<String>,
+    pub operation: String,
+    pub operations: Operations,
+    /// The journal's own columns for the key.
+    pub key: Vec<Field>,
+    /// Its columns for all of the table's, if it has them all.
+    pub fields: Option<Vec<Field>>,
+}
+
+impl Layout {
+    pub async fn read(client: &mut Client, definition: &Definition) -> Result<Self> {
+        let source = catalog::describe(client, &definition.source).await?;
+        let mut layout = Self::of(definition, &source, &catalog::unique_keys(client, &source.name).await?)?;
+        let mut tables = vec![source];
+        if let Some(settings) = &definition.journal {
+            let table = catalog::describe(client, &settings.table).await?;
+            let identity = catalog::identity(client, &table.name).await?;
+            layout.journal = Some(layout.journal(settings, &table, identity)?);
+            tables.push(table);
+        }
+        // No fault, or dropping a column that nobody copies would stop the table.
+        let unknown =
+            definition.excluded.iter().filter(|name| tables.iter().all(|table| table.find(name).is_none()));
+        layout.warnings.extend(
+            unknown.map(|name| format!("exclude_columns_json names {name}, and there is no such column")),
+        );
+        Ok(layout)
+    }
+
+    fn of(definition: &Definition, source: &SourceTable, unique: &[UniqueKey]) -> Result<Self> {
+        let is_excluded = |column: &SourceColumn| {
+            definition
+                .excluded
+                .iter()
+                .filter_map(|name| source.find(name))
+                .any(|found| found.name == column.name)
+        };
+        let kept = source.columns.iter().filter(|column| !is_excluded(column));
+        let fields: Vec<_> = kept.map(|column| field(source, column)).collect::<Result<_>>()?;
+        let position = |name: &String, setting: &str| {
+            let name = &source.require(name, setting)?.name;
+            let excluded = || refusal(format!("{setting} needs {name}: take it out of exclude_columns_json"));
+            fields.iter().position(|field| field.name == *name).ok_or_else(excluded)
+        };
+
+        let primary = unique.iter().find(|key| key.is_primary).filter(|_| definition.key.is_empty());
+        let mut key = Vec::new();
+        for name in primary.map_or(&definition.key, |primary| &primary.columns) {
+            let at = position(name, "primary_key_json")?;
+            key.extend((!key.contains(&at)).then_some(at));
+        }
+        if key.is_empty() && (definition.journal.is_some() || definition.soft_delete) {
+            return Err(refusal(format!(
+                "{} has no primary key: name its key in primary_key_json",
+                source.name
+            )));
+        }
+        let partitioned_by = definition
+            .partitioned_by
+            .as_ref()
+            .map(|name| position(name, "timescale_time_column"))
+            .transpose()?;
+        if let Some(field) = partitioned_by.map(|at| &fields[at]).filter(|field| !field.kind.is_moment()) {
+            return Err(refusal(format!(
+                "{} is not a date or a time: set another timescale_time_column",
+                field.name
+            )));
+        }
+        let time = partitioned_by.filter(|at| !key.is_empty() && !key.contains(at));
+        let table = Table {
+            origin: source.name.to_string(),
+            name: definition.target.clone(),
+            columns: columns(&fields),
+            key: key.iter().copied().chain(time).collect(),
+            group_len: 0,
+        };
+        if let Some(reason) = table.too_wide().or(fields.is_empty().then(|| "no column is left".to_owned())) {
+            return Err(refusal(format!("{reason}: correct exclude_columns_json or primary_key_json")));
+        }
+        let in_key = |name: &String| key.iter().any(|&at| fields[at].name == *name);
+        Ok(Self {
+            source: source.name.clone(),
+            key_is_enforced: unique.iter().any(|unique| unique.columns.iter().all(in_key)),
+            soft_delete: definition.soft_delete,
+            journal: None,
+            warnings: Vec::new(),
+            table,
+            fields,
+            key,
+            partitioned_by,
+        })
+    }
+
+    fn journal(
+        &self,
+        settings: &JournalDefinition,
+        table: &SourceTable,
+        identity: Option<Identity>,
+    ) -> Result<Journal> {
+        let unfit = |column: &SourceColumn, need: &str| {
+            refusal(format!("{}.{} is of the type {}: {need}", table.name, column.name, column.type_name))
+        };
+        let time = table.require(&settings.time, "datetime_column")?;
+        if !time.kind.is_some_and(Kind::is_moment) {
+            return Err(unfit(time, "datetime_column must be a date or a time"));
+        }
+        let sequence =
+            settings.sequence.as_ref().map(|name| table.require(name, "sequence_column")).transpose()?;
+        let is_whole = |kind: Kind| kind.is_integer() || matches!(kind, Kind::Decimal { scale: 0, .. });
+        if let Some(column) = sequence.filter(|column| !column.kind.is_some_and(is_whole)) {
+            return Err(unfit(column, "sequence_column must be a whole number, or NULL"));
+        }
+        let identity =
+            identity.filter(|identity| sequence.is_none_or(|column| column.name == identity.column));
+        let sequence = sequence
+            .map(|column| &column.name)
+            .or(identity.as_ref().map(|identity| &identity.column))
+            .cloned();
+
+        // A clock can go back, so beside an identity it has no say.
+        let mut order = Vec::new();
+        for name in &settings.order {
+            order.push(table.require(name, "order_columns_json")?.name.clone());
+        }
+        order.truncate(order.iter().position(|name| Some(name) == sequence.as_ref()).unwrap_or(order.len()));
+        order.retain(|name| *name != time.name);
+        order.dedup();
+
+        let copy_of = |own: &Field| {
+            let copy = field(table, table.find(&own.name)?).ok()?;
+            own.kind.is_held_by(copy.kind).then_some(copy)
+        };
+        let key_copy = |own: &Field| {
+            let column = table.require(&own.name, "primary_key_json")?;
+            copy_of(own)
+                .ok_or_else(|| unfit(column, "a key's column must have the type that it has in the table"))
+        };
+        Ok(Journal {
+            table: table.name.clone(),
+            time: field(table, time)?,
+            operation: table.require(&settings.operation, "operation_column")?.name.clone(),
+            operations: settings.operations.clone(),
+            key: self.key_fields().map(key_copy).collect::<Result<_>>()?,
+            fields: self.fields.iter().map(copy_of).collect(),
+            sequence,
+            identity,
+            order,
+        })
+    }
+
+    pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
+        self.key.iter().map(|&at| &self.fields[at])
+    }
+
+    /// The warehouse's names for the source's key.
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|&at| self.table.columns[at].name.as_str()).collect()
+    }
+
+    pub fn column_names(&self) -> Vec<&str> {
+        self.table.columns.iter().map(|column| column.name.as_str()).collect()
+    }
+
+    /// Of all that the stored rows and the watermark depend on. It is stored, so its form must not change.
+    pub fn fingerprint(&self) -> String {
+        let columns: Vec<_> =
+            self.table.columns.iter().map(|column| [&column.origin, column.ty.sql()]).collect();
+        let journal = self.journal.as_ref().map(|journal| {
+            json!([
+                journal.table.table.to_lowercase(),
+                journal.time.name,
+                journal.sequence,
+                journal.identity.is_some()
+            ])
+        });
+        digest(
+            &json!([self.source.quoted().to_lowercase(), columns, self.table.key, self.soft_delete, journal])
+                .to_string(),
+        )
+    }
+}
+
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn field(table: &SourceTable, column: &SourceColumn) -> Result<Field> {
+    let SourceColumn { name, type_name, kind, collation } = column.clone();
+    let unknown = || {
+        refusal(format!(
+            "{}.{name} is of the type {type_name}, which cannot be copied: add it to exclude_columns_json",
+            table.name
+        ))
+    };
+    Ok(Field { kind: kind.ok_or_else(unknown)?, name, collation })
+}
+
+/// A name is cut as PostgreSQL would cut it. One that is reserved, or cut to another's, gets a hash.
+fn columns(fields: &[Field]) -> Vec<Column> {
+    let mut columns: Vec<Column> = Vec::new();
+    for field in fields {
+        let (mut name, mut hashed) = (with_suffix(&field.name, ""), field.name.clone());
+        while is_reserved(&name) || columns.iter().any(|column| column.name == name) {
+            name = with_hash(&field.name, &hashed);
+            hashed.push('#');
+        }
+        columns.push(Column {
+            origin: field.name.clone(),
+            name,
+            ty: field.kind.in_warehouse(),
+            role: Role::Data,
+        });
+    }
+    columns
+}

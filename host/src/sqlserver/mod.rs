@@ -1,0 +1,43 @@
+//! The SQL Server source: tables copied in full, or followed through their journals.
+
+mod catalog;
+mod cell;
+mod check;
+mod client;
+mod definition;
+mod journal;
+mod layout;
+mod moment;
+mod name;
+mod rows;
+mod run;
+mod schedule;
+mod shape;
+mod start;
+mod state;
+mod status;
+mod target;
+mod tsql;
+mod types;
+mod verify;
+
+pub use check::{TableCheck, check};
+pub use run::Synced;
+pub use state::set_up;
+pub use status::{TableStatus, order_full_load, tables};
+
+use crate::config::SqlServerSettings;
+use crate::error::{Error, ErrorKind};
+use crate::warehouse::Warehouse;
+
+/// One SQL Server database, and the warehouse that it fills.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub settings: &'a SqlServerSettings,
+    pub warehouse: &'a Warehouse,
+}
+
+/// A fault in one table's settings or data. The message gives the remedy.
+fn refusal(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Refused, message)
+}

@@ -1,0 +1,221 @@
+//! Keeping a target table in the shape of its source. A table that another tool made is taken over.
+
+use sqlx::{Connection, PgConnection};
+
+use super::layout::{Field, Layout, digest};
+use super::refusal;
+use super::start::Presence;
+use super::state::Ledger;
+use crate::coordination::signals::{self, Cause};
+use crate::database::{Database, run};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::quote::{ident, literal};
+use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON, MESSAGE_NO};
+use crate::warehouse::schema::catalog::{self, Existing};
+use crate::warehouse::schema::ddl::{self, Altered};
+use crate::warehouse::schema::{begin_change, plan};
+
+const SERVICE_COLUMNS: [(&str, &str); 3] = [
+    (MERGED_ON, "timestamptz"),
+    (INSERTED_ON, "timestamptz"),
+    (IS_DELETED, "boolean NOT NULL DEFAULT false"),
+];
+
+/// The target in the warehouse, and what the warehouse offers it.
+pub struct Shape<'a> {
+    db: &'a Database,
+    layout: &'a Layout,
+    pub relation: String,
+    pub existing: Option<Existing>,
+    /// TimescaleDB's schema, where the table is to be a hypertable.
+    timescale: Option<String>,
+    /// ICU's collations, which know the case of every letter whatever the database's locale.
+    has_icu: bool,
+}
+
+/// Changes nothing.
+pub async fn inspect<'a>(db: &'a Database, conn: &mut PgConnection, layout: &'a Layout) -> Result<Shape<'a>> {
+    let (name, relation) = (layout.table.name.as_str(), db.relation(&layout.table.name));
+    let existing = catalog::read(conn, db.schema(), &[name]).await?.remove(name);
+    if existing
+        .as_ref()
+        .is_some_and(|existing| !existing.is_table || existing.columns.contains_key(MESSAGE_NO))
+    {
+        let message = format!("{relation} is a table from 1C, or no table at all: set another target_table");
+        return Err(Error::new(ErrorKind::SchemaBlocked, message));
+    }
+    let (timescale, has_icu): (Option<String>, bool) = sqlx::query_as(
+        "SELECT (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'timescaledb'),
+                EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu')",
+    )
+    .fetch_one(conn)
+    .await?;
+    if layout.partitioned_by.is_some() && timescale.is_none() {
+        return Err(refusal(
+            "timescale is on, and this database has no TimescaleDB: run CREATE EXTENSION timescaledb in it, or switch timescale off",
+        ));
+    }
+    Ok(Shape { db, layout, relation, existing, timescale, has_icu })
+}
+
+impl Shape<'_> {
+    fn service_columns(&self) -> &'static [(&'static str, &'static str)] {
+        &SERVICE_COLUMNS[..if self.layout.soft_delete { 3 } else { 2 }]
+    }
+
+    /// The flag outlives `soft_delete`, as no column is ever dropped.
+    pub fn has_flag(&self) -> bool {
+        self.layout.soft_delete
+            || self.existing.as_ref().is_some_and(|existing| existing.columns.contains_key(IS_DELETED))
+    }
+
+    /// The key as SQL Server compares it: without trailing spaces, and as a rule without case.
+    pub fn source_key(&self, prefix: &str) -> String {
+        let folded = |(field, name): (&Field, &str)| {
+            let (column, collation) =
+                (format!("{prefix}{}", ident(name)), field.collation.as_deref().unwrap_or_default());
+            let has_dotless_i = collation.starts_with("Turkish") || collation.starts_with("Azeri");
+            let locale = if has_dotless_i { "tr-x-icu" } else { "und-x-icu" };
+            match (field.kind.is_string(), collation.contains("_CI")) {
+                (false, _) => column,
+                (true, true) if self.has_icu => format!("lower(rtrim({column}) COLLATE \"{locale}\")"),
+                (true, true) if !has_dotless_i => format!("lower(rtrim({column}))"),
+                (true, _) => format!("rtrim({column})"),
+            }
+        };
+        self.layout.key_fields().zip(self.layout.key_names()).map(folded).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The table of a first load, in that load's transaction.
+    pub async fn create_bare(&self, tx: &mut PgConnection) -> Result<()> {
+        ddl::create_bare(self.db, tx, &self.layout.table, self.service_columns()).await?;
+        self.partition(tx).await
+    }
+
+    pub async fn index(&self, tx: &mut PgConnection) -> Result<()> {
+        ddl::index(self.db, tx, &self.layout.table).await?;
+        self.index_source_key(tx).await
+    }
+
+    /// Alters an existing table in one short transaction, which also orders the load that fills new columns.
+    pub async fn fit(&self, conn: &mut PgConnection, ledger: &Ledger) -> Result<Presence> {
+        let Some(existing) = &self.existing else { return Ok(Presence::Absent) };
+        let table = &self.layout.table;
+        let mut change = plan::alteration(table, existing, self.service_columns());
+        let is_reshaped = change != plan::Alteration::default();
+        if is_reshaped || self.lacks_partitions(conn).await? || self.lacks_index(conn).await? {
+            let mut tx = conn.begin().await?;
+            begin_change(self.db, &mut tx, &table.name).await?;
+            if change.added_service.iter().any(|(name, _)| *name == MERGED_ON) {
+                change.added_service.retain(|(name, _)| *name != MERGED_ON);
+                self.stamp_existing_rows(&mut tx).await?;
+            }
+            if change.rekeyed && table.key_names().iter().all(|name| existing.columns.contains_key(*name)) {
+                self.rekey(&mut tx, existing).await?;
+                change.rekeyed = false;
+            }
+            let mut existing = existing.clone();
+            existing.key_constraint = self.key_constraint(&mut tx).await?;
+            if let Altered::TooWide(reason) = ddl::alter(self.db, &mut tx, table, &existing, &change).await? {
+                return Err(refusal(reason));
+            }
+            if self.lacks_partitions(&mut tx).await? {
+                self.partition(&mut tx).await?;
+            }
+            self.index_source_key(&mut tx).await?;
+            // A column's default fills the old rows, and the journal hears nothing of it.
+            if !change.added.is_empty() || !change.retyped.is_empty() {
+                ledger.order(&mut tx, &table.name).await?;
+            }
+            if is_reshaped {
+                signals::raise(self.db, &mut tx, &[&table.name], Cause::NewShape).await?;
+            }
+            tx.commit().await?;
+        }
+        let rows = run(conn, format!("SELECT FROM {} LIMIT 1", self.relation)).await?;
+        Ok(if rows == 0 { Presence::Empty } else { Presence::Filled })
+    }
+
+    async fn key_constraint(&self, tx: &mut PgConnection) -> Result<Option<String>> {
+        let name = self.layout.table.name.as_str();
+        Ok(catalog::read(tx, self.db.schema(), &[name])
+            .await?
+            .remove(name)
+            .and_then(|now| now.key_constraint))
+    }
+
+    /// No window holds a row whose stamp is NULL.
+    async fn stamp_existing_rows(&self, tx: &mut PgConnection) -> Result<()> {
+        let relation = &self.relation;
+        tracing::info!("taking over the table {relation}");
+        let statements = format!(
+            "ALTER TABLE {relation} ADD {MERGED_ON} timestamptz DEFAULT now();
+             ALTER TABLE {relation} ALTER {MERGED_ON} DROP DEFAULT;
+             CREATE INDEX ON {relation} ({MERGED_ON})"
+        );
+        run(tx, statements).await.map(drop)
+    }
+
+    /// The rows stay where they are, so a mistaken key costs nothing.
+    async fn rekey(&self, tx: &mut PgConnection, existing: &Existing) -> Result<()> {
+        let table = &self.layout.table;
+        let time = self.layout.partitioned_by.map(|at| table.columns[at].name.as_str());
+        let kept: Vec<_> = table.key_names().into_iter().chain(time).collect();
+        let mut statements = ddl::drop_key(&self.relation, existing, &kept);
+        statements.extend(ddl::primary_key(&self.relation, table));
+        match run(tx, statements.join(";\n")).await {
+            Err(error) if error.kind() == ErrorKind::DatabaseRejected => Err(refusal(format!(
+                "the rows of {} do not fit the key ({}): {error}. Correct primary_key_json, or empty the table and it is loaded anew",
+                self.relation,
+                table.key_names().join(", ")
+            ))),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn lacks_partitions(&self, conn: &mut PgConnection) -> Result<bool> {
+        if self.layout.partitioned_by.is_none() {
+            return Ok(false);
+        }
+        let listed = sqlx::query(
+            "SELECT FROM timescaledb_information.hypertables WHERE hypertable_schema = $1 AND hypertable_name = $2",
+        );
+        Ok(listed.bind(self.db.schema()).bind(&self.layout.table.name).fetch_optional(conn).await?.is_none())
+    }
+
+    async fn partition(&self, tx: &mut PgConnection) -> Result<()> {
+        let Some((at, schema)) = self.layout.partitioned_by.zip(self.timescale.as_ref()) else {
+            return Ok(());
+        };
+        let (table, time) = (literal(&self.relation), literal(&self.layout.table.columns[at].name));
+        run(
+            tx,
+            format!(
+                "SELECT {schema}.create_hypertable({table}::regclass, {time}::name, migrate_data => true)"
+            ),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// The name of the index that finds rows by [`Self::source_key`], where the primary key cannot.
+    fn source_key_index(&self) -> Option<String> {
+        let is_needed =
+            self.layout.journal.is_some() && self.layout.key_fields().any(|field| field.kind.is_string());
+        is_needed
+            .then(|| format!("pritok_key_{}", digest(&format!("{} {}", self.relation, self.source_key("")))))
+    }
+
+    async fn lacks_index(&self, conn: &mut PgConnection) -> Result<bool> {
+        let Some(name) = self.source_key_index() else { return Ok(false) };
+        let lacks = sqlx::query_scalar("SELECT to_regclass($1) IS NULL");
+        Ok(lacks.bind(self.db.relation(&name)).fetch_one(conn).await?)
+    }
+
+    async fn index_source_key(&self, tx: &mut PgConnection) -> Result<()> {
+        let Some(name) = self.source_key_index() else { return Ok(()) };
+        run(tx, format!("CREATE INDEX IF NOT EXISTS {name} ON {} ({})", self.relation, self.source_key("")))
+            .await
+            .map(drop)
+    }
+}

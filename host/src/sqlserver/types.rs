@@ -1,0 +1,155 @@
+//! The type map: how each SQL Server type is selected, and what it becomes in PostgreSQL.
+
+use std::sync::LazyLock;
+
+use crate::model::table::ColumnType;
+
+const MAX_PRECISION: u8 = 38;
+/// The longest `nvarchar` that is not `max`.
+const MAX_NVARCHAR: i16 = 4000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Bit,
+    SmallInt,
+    Int,
+    BigInt,
+    Real,
+    Float,
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Money {
+        precision: u8,
+    },
+    Unicode,
+    /// In a code page, with its length unless that is beyond `nvarchar`'s.
+    Narrow(Option<i16>),
+    /// `text` and `ntext`.
+    OldText,
+    Xml,
+    Binary,
+    Image,
+    RowVersion,
+    Guid,
+    Date,
+    Time,
+    SmallDateTime,
+    DateTime,
+    DateTime2,
+    DateTimeOffset,
+    Variant,
+    Hierarchy,
+    Spatial,
+}
+
+impl Kind {
+    /// From the columns of `sys.columns`.
+    pub fn of(name: &str, length: i16, precision: u8, scale: u8) -> Option<Self> {
+        Some(match name {
+            "bit" => Self::Bit,
+            "tinyint" | "smallint" => Self::SmallInt,
+            "int" => Self::Int,
+            "bigint" => Self::BigInt,
+            "real" => Self::Real,
+            "float" => Self::Float,
+            "decimal" | "numeric" if precision <= MAX_PRECISION && scale <= precision => {
+                Self::Decimal { precision, scale }
+            }
+            "money" => Self::Money { precision: 19 },
+            "smallmoney" => Self::Money { precision: 10 },
+            "nchar" | "nvarchar" | "sysname" => Self::Unicode,
+            "char" | "varchar" => Self::Narrow((1..=MAX_NVARCHAR).contains(&length).then_some(length)),
+            "text" | "ntext" => Self::OldText,
+            "xml" => Self::Xml,
+            "binary" | "varbinary" => Self::Binary,
+            "image" => Self::Image,
+            "timestamp" => Self::RowVersion,
+            "uniqueidentifier" => Self::Guid,
+            "date" => Self::Date,
+            "time" => Self::Time,
+            "smalldatetime" => Self::SmallDateTime,
+            "datetime" => Self::DateTime,
+            "datetime2" => Self::DateTime2,
+            "datetimeoffset" => Self::DateTimeOffset,
+            "sql_variant" => Self::Variant,
+            "hierarchyid" => Self::Hierarchy,
+            "geography" | "geometry" => Self::Spatial,
+            _ => return None,
+        })
+    }
+
+    pub fn in_warehouse(self) -> ColumnType {
+        match self {
+            Self::Bit => ColumnType::Boolean,
+            Self::SmallInt => ColumnType::SmallInt,
+            Self::Int => ColumnType::Integer,
+            Self::BigInt => ColumnType::BigInt,
+            Self::Real => ColumnType::Other("real"),
+            Self::Float => ColumnType::Other("double precision"),
+            Self::Decimal { precision, scale } => numeric(precision, scale),
+            Self::Money { precision } => numeric(precision, 4),
+            Self::Unicode | Self::Narrow(_) | Self::OldText | Self::Xml => ColumnType::Text,
+            Self::Variant | Self::Hierarchy | Self::Spatial => ColumnType::Text,
+            Self::Binary | Self::Image | Self::RowVersion => ColumnType::Other("bytea"),
+            Self::Guid => ColumnType::Uuid,
+            Self::Date => ColumnType::Other("date"),
+            Self::Time => ColumnType::Other("time without time zone"),
+            Self::SmallDateTime | Self::DateTime | Self::DateTime2 => ColumnType::Timestamp,
+            Self::DateTimeOffset => ColumnType::Other("timestamp with time zone"),
+        }
+    }
+
+    /// The server converts what the client would round, as money, or might not decode, as code pages.
+    pub fn select(self, column: &str) -> String {
+        match self {
+            Self::Money { precision } => format!("CAST({column} AS decimal({precision}, 4))"),
+            Self::Narrow(Some(length)) => format!("CAST({column} AS nvarchar({length}))"),
+            Self::Narrow(None) | Self::OldText | Self::Xml => format!("CAST({column} AS nvarchar(max))"),
+            Self::Image => format!("CAST({column} AS varbinary(max))"),
+            Self::Variant => format!(
+                "CASE WHEN CAST(SQL_VARIANT_PROPERTY({column}, 'BaseType') AS nvarchar(128)) IN (N'money', N'smallmoney') \
+                 THEN CAST(CAST({column} AS decimal(19, 4)) AS sql_variant) ELSE {column} END"
+            ),
+            Self::Hierarchy => format!("{column}.ToString()"),
+            Self::Spatial => {
+                format!("N'SRID=' + CAST({column}.STSrid AS nvarchar(11)) + N';' + {column}.AsTextZM()")
+            }
+            _ => column.to_owned(),
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::SmallInt | Self::Int | Self::BigInt)
+    }
+
+    pub fn is_string(self) -> bool {
+        matches!(self, Self::Unicode | Self::Narrow(_))
+    }
+
+    pub fn is_moment(self) -> bool {
+        matches!(
+            self,
+            Self::Date | Self::SmallDateTime | Self::DateTime | Self::DateTime2 | Self::DateTimeOffset
+        )
+    }
+
+    /// Whether a journal's column of the kind `copy` can stand for a table's column of this kind.
+    /// Triggers cannot read the old large types, and a journal's `rowversion` is its own.
+    pub fn is_held_by(self, copy: Self) -> bool {
+        match (self, copy) {
+            (Self::OldText | Self::Image, _) | (_, Self::RowVersion) => false,
+            (Self::RowVersion, Self::Binary) | (Self::Narrow(_), Self::Narrow(_) | Self::Unicode) => true,
+            _ => self == copy || self.is_integer() && copy.is_integer(),
+        }
+    }
+}
+
+fn numeric(precision: u8, scale: u8) -> ColumnType {
+    static NAMES: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
+        let of = |precision| (0..=precision).map(|scale| format!("numeric({precision},{scale})")).collect();
+        (0..=MAX_PRECISION).map(of).collect()
+    });
+    ColumnType::Other(&NAMES[usize::from(precision)][usize::from(scale)])
+}

@@ -1,0 +1,109 @@
+//! The part of T-SQL that the simulator knows.
+
+mod expression;
+mod statement;
+mod tokens;
+
+pub use statement::parse;
+
+use crate::types::Type;
+use crate::value::Value;
+
+#[derive(Debug, Clone)]
+pub enum Expression {
+    Literal(Value, Type),
+    Parameter(String),
+    Column(Option<String>, String),
+    /// A method or a property of a CLR type.
+    Member(Box<Self>, String),
+    Cast(Box<Self>, Type),
+    Call(String, Vec<Self>),
+    Count,
+    Binary(Box<Self>, &'static str, Box<Self>),
+    IsNull(Box<Self>),
+    Not(Box<Self>),
+    /// The condition and its two outcomes.
+    Case(Box<[Self; 3]>),
+}
+
+/// With the schema, in lower case: `dbo.patients`.
+pub type Name = String;
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub table: Name,
+    pub alias: String,
+    pub takes_locks: bool,
+    pub waits: bool,
+    pub on: Option<Expression>,
+    pub is_optional: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Select {
+    pub top: Option<usize>,
+    pub with_ties: bool,
+    pub columns: Vec<Expression>,
+    pub sources: Vec<Source>,
+    pub filter: Option<Expression>,
+    pub groups: Vec<Expression>,
+    pub having: Option<Expression>,
+    /// Each with whether it descends.
+    pub order: Vec<(Expression, bool)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
+    pub alias: Option<Name>,
+    /// Seed and increment.
+    pub identity: Option<(i64, i64)>,
+    pub default: Option<Expression>,
+    pub computed: Option<Expression>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Key {
+    pub is_primary: bool,
+    pub columns: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Statement {
+    Select(Select),
+    /// The rows of `VALUES` are selects without a table.
+    Insert(Name, Vec<String>, Vec<Select>),
+    Update(Source, Vec<(String, Expression)>, Option<Expression>),
+    Delete(Source, Option<Expression>),
+    Define(Definition),
+    CreateDatabase(String),
+    Begin,
+    Commit,
+    Rollback,
+    LockTimeout(i64),
+    /// A `SET` that changes nothing here.
+    Setting,
+}
+
+#[derive(Debug, Clone)]
+pub enum Definition {
+    Table(Name, Vec<Column>, Vec<Key>),
+    Trigger(Name, Vec<Statement>),
+    Alias(Name, Type),
+    Schema,
+    AddColumn(Name, Column),
+    AlterColumn(Name, Column),
+    DropColumn(Name, String),
+    DropTable(Name),
+    Truncate(Name),
+    Reseed(Name, i64),
+    SwitchTriggers(Name, bool),
+    RowVersions(bool),
+}
+
+/// A table's name, as `OBJECT_ID` takes it.
+pub fn object_name(text: &str) -> Option<Name> {
+    let mut tokens = tokens::Tokens::of(text).ok()?;
+    tokens.object().ok().filter(|_| tokens.is_done())
+}

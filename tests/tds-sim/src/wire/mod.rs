@@ -1,0 +1,6 @@
+//! TDS, after the published protocol: packets, requests, and the tokens of a reply.
+
+pub mod link;
+pub mod reply;
+pub mod request;
+mod values;
