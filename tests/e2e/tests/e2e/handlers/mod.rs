@@ -28,7 +28,7 @@ pub struct Depot {
 }
 
 /// Shared, so that each plugin is compiled once for all the tests.
-fn with_cache(pritok: &Pritok) -> Pritok {
+pub fn with_cache(pritok: &Pritok) -> Pritok {
     pritok.with("PRITOK_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins").display())
 }
 
@@ -46,7 +46,7 @@ fn has_plugin(name: &str) -> bool {
 }
 
 /// The fenced blocks in one language on a page of the manual.
-fn code_blocks(page: &str, language: &str) -> Vec<String> {
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(project_root().join("docs").join(page)).unwrap();
     let blocks = text.split("```").skip(1).step_by(2);
     blocks.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
