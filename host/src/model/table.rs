@@ -64,6 +64,8 @@ impl ColumnType {
             Self::Timestamp => (1114, 1115),
             Self::Uuid => (2950, 2951),
             Self::Jsonb => (3802, 3807),
+            // PostgreSQL refuses these, and only rows from 1C are sent in arrays.
+            Self::Other(_) => (0, 0),
         }
     }
 }

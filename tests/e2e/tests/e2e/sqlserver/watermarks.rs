@@ -1,0 +1,251 @@
+//! The ways in which a watermark can pass over a change.
+
+use pritok_e2e::until;
+
+use super::*;
+
+#[tokio::test]
+async fn entries_that_share_the_watermarks_time_are_not_passed_over() {
+    for journal in [Journal::Numbered, Journal::Dated("datetime"), Journal::TimeOnly] {
+        let mut clinic = loaded(journal).await;
+        clinic.pritok = clinic.pritok.with("PRITOK_SQLSERVER_BATCH_SIZE", 2);
+        clinic
+            .source
+            .execute("INSERT INTO Patients VALUES (3, N'a'), (4, N'b'), (5, N'c'), (6, N'd'), (7, N'e')")
+            .await;
+        catches_up(&clinic, 1).await;
+        let read = if journal == Journal::TimeOnly { "7" } else { "5" };
+        assert_eq!(clinic.state(T, "rows_copied").await, read, "{journal:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_watermark_is_bound_in_its_columns_type_and_kept_to_the_last_digit() {
+    for (ty, times) in [
+        ("datetime", ["10:00:00.003", "10:00:00.007", "10:00:00.010"]),
+        ("datetime2", ["10:00:00.0000001", "10:00:00.0000002", "10:00:00.0000009"]),
+        ("datetimeoffset", ["10:00:00.0000001", "10:00:00.0000002", "10:00:00.0000009"]),
+        ("smalldatetime", ["10:01:00", "10:02:00", "10:03:00"]),
+        ("date", ["10:01:00", "10:02:00", "10:03:00"]),
+    ] {
+        let clinic = loaded(Journal::Dated(ty)).await;
+        for (id, time) in (3..).zip(times) {
+            clinic.set_clock(time).await;
+            clinic.put(T, id, time).await;
+            catches_up(&clinic, 1).await;
+            // A bound that was off would repeat an entry, miss one, or take the journal for pruned.
+            assert_eq!(clinic.state(T, "rows_copied").await, "1", "{ty} {time}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_clock_set_back_loses_nothing() {
+    for journal in [Journal::Numbered, Journal::Dated("datetime"), Journal::TimeOnly] {
+        let clinic = loaded(journal).await;
+        if journal == Journal::Numbered {
+            clinic.configure(T, r#"order_columns_json = '["x_DateTime", "LifeID"]'"#).await;
+        }
+        for (time, name) in [("10:59:00", "earlier, by a later clock"), ("10:01:00", "last")] {
+            clinic.set_clock(time).await;
+            clinic.put(T, 1, name).await;
+        }
+        catches_up(&clinic, 1).await;
+        clinic.set_clock("09:30:00").await;
+        clinic.put(T, 3, "below the watermark").await;
+        clinic.remove(T, 2).await;
+        catches_up(&clinic, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_that_commits_late_is_not_passed_over() {
+    for journal in [Journal::Numbered, Journal::Dated("datetime"), Journal::TimeOnly] {
+        let mut clinic = loaded(journal).await;
+        // Even with no time to wait, a number that a transaction holds is not given up.
+        clinic.pritok =
+            clinic.pritok.with("PRITOK_SQLSERVER_GAP_TIME", 0).with("PRITOK_SQLSERVER_BATCH_SIZE", 2);
+        let late = clinic.source.begin("INSERT INTO Patients VALUES (3, N'a'), (4, N'b'), (5, N'c'); DELETE FROM Patients WHERE Id = 1").await;
+        clinic.set_clock("10:01:00").await;
+        clinic.put(T, 9, "prompt").await;
+        catches_up(&clinic, 1).await;
+        catches_up(&clinic, 1).await;
+        late.commit().await;
+        catches_up(&clinic, 1).await;
+        catches_up(&clinic, 1).await;
+        assert_eq!(clinic.state(T, "rows_copied").await, "0");
+    }
+}
+
+#[tokio::test]
+async fn gaps_that_never_fill_hold_nothing_up_and_are_forgotten() {
+    let clinic = loaded(Journal::Numbered).await;
+    clinic.source.begin("INSERT INTO Patients VALUES (3, N'rolled back')").await.rollback().await;
+    clinic.put(T, 4, "after a rollback").await;
+    clinic.source.execute("DBCC CHECKIDENT ('Life_Patients', RESEED, 1000000)").await;
+    clinic.put(T, 5, "after a restart").await;
+    let gaps = "jsonb_array_length(journal_position #> '{numbered,gaps}')";
+    catches_up(&clinic, 1).await;
+    assert_eq!(clinic.state(T, &format!("last_sequence_value, {gaps}")).await, "1000001|2");
+    clinic.pritok.with("PRITOK_SQLSERVER_GAP_TIME", 0).ok(&["--once"]).await;
+    assert_eq!(clinic.state(T, gaps).await, "0");
+}
+
+#[tokio::test]
+async fn without_row_versions_an_open_transaction_is_waited_for_and_never_read() {
+    let mut clinic = loaded(Journal::Numbered).await;
+    clinic.source.set_row_versions(false).await;
+    clinic.pritok = clinic.pritok.with("PRITOK_SQLSERVER_LOCK_TIMEOUT", 0.05);
+    let open = clinic.source.begin("INSERT INTO Patients VALUES (3, N'never committed')").await;
+    let failed = clinic.once_failing().await.logged("error 1222");
+    assert_eq!(failed.log.matches("Trying again").count(), 2, "{}", failed.log);
+    open.rollback().await;
+    clinic.put(T, 4, "committed").await;
+    catches_up(&clinic, 1).await;
+}
+
+#[tokio::test]
+async fn a_deadlock_in_the_middle_of_a_result_is_tried_again() {
+    let clinic = load(Clinic::simulated().await, Journal::Numbered).await;
+    clinic.source.execute("INSERT INTO Patients VALUES (3, N'a'), (4, N'b'), (5, N'c')").await;
+    clinic.source.simulator().fail_once("WITH TIES", tds_sim::Fault::Error(1205));
+    catches_up(&clinic, 1).await.logged("error 1205");
+    let queries = clinic.source.simulator().queries();
+    assert!(queries[0].contains("SET LOCK_TIMEOUT 30000"), "{}", queries[0]);
+}
+
+#[tokio::test]
+async fn a_journal_pruned_past_the_watermark_is_answered_with_a_reload() {
+    for journal in BOTH_KINDS {
+        for kept in ["LifeID < 4", "LifeID < 100"] {
+            let clinic = loaded(journal).await;
+            clinic.put(T, 3, "pruned unseen").await;
+            clinic.put(T, 4, "perhaps kept").await;
+            clinic.source.execute(&format!("DELETE FROM Life_Patients WHERE {kept}")).await;
+            catches_up(&clinic, 2).await.logged("pruned past the watermark");
+            clinic.put(T, 5, "afterwards").await;
+            catches_up(&clinic, 2).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn pruning_what_was_applied_costs_no_reload() {
+    let clinic = loaded(Journal::Numbered).await;
+    clinic.source.execute("DELETE FROM Life_Patients").await;
+    catches_up(&clinic, 1).await;
+    clinic.put(T, 3, "Вера").await;
+    catches_up(&clinic, 1).await;
+
+    let clinic = loaded(Journal::Dated("datetime")).await;
+    clinic.source.execute("DELETE FROM Life_Patients WHERE LifeID = 1").await;
+    // As many come below the watermark as went.
+    clinic.put(T, 1, "Анна А.").await;
+    clinic
+        .source
+        .execute("UPDATE Life_Patients SET x_DateTime = '2024-03-05T09:00:00' WHERE LifeID = 1")
+        .await;
+    catches_up(&clinic, 1).await;
+}
+
+#[tokio::test]
+async fn a_late_entry_that_was_pruned_unseen_is_answered_with_a_reload() {
+    let clinic = loaded(Journal::Numbered).await;
+    let late = clinic.source.begin("INSERT INTO Patients VALUES (3, N'late')").await;
+    clinic.put(T, 4, "prompt").await;
+    catches_up(&clinic, 1).await;
+    late.commit().await;
+    clinic.source.execute("DELETE FROM Life_Patients WHERE LifeID < 4").await;
+    catches_up(&clinic, 2).await;
+}
+
+#[tokio::test]
+async fn a_journal_that_was_reset_is_answered_with_a_reload_even_once_it_has_regrown() {
+    for rows in ["(3, N'a')", "(3, N'a'), (4, N'b'), (5, N'c')"] {
+        let clinic = loaded(Journal::Numbered).await;
+        clinic.set_clock("12:00:00").await;
+        clinic
+            .source
+            .execute(&format!("TRUNCATE TABLE Life_Patients; INSERT INTO Patients VALUES {rows}"))
+            .await;
+        catches_up(&clinic, 2).await.logged("reset or restored");
+        catches_up(&clinic, 2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_table_whose_journal_is_empty_is_loaded_once() {
+    for journal in BOTH_KINDS {
+        let clinic = Clinic::new().await;
+        clinic.journaled_by(T, journal).await;
+        clinic.unlogged(T, "INSERT INTO Patients VALUES (1, N'older than the journal')").await;
+        catches_up(&clinic, 1).await;
+        catches_up(&clinic, 1).await;
+        clinic.put(T, 2, "the journal''s first").await;
+        catches_up(&clinic, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_first_load_misses_neither_an_open_transaction_nor_a_change_during_the_copy() {
+    for journal in BOTH_KINDS {
+        let clinic = Clinic::simulated().await;
+        clinic.journaled_by(T, journal).await;
+        let lowest = clinic.source.begin("INSERT INTO Patients VALUES (1, N'below every entry')").await;
+        clinic.put(T, 2, "Борис").await;
+        let between = clinic.source.begin("INSERT INTO Patients VALUES (3, N'between two')").await;
+        clinic.put(T, 4, "Вера").await;
+        let pause = clinic.source.simulator().pause_at("FROM [Patients] AS b");
+        let cycle = clinic.pritok.start(&["--once"]);
+        until("the copy to begin", || pause.is_reached()).await;
+        clinic.put(T, 4, "changed during the copy").await;
+        pause.release();
+        cycle.finish().await.exited(0);
+        clinic.assert_mirrored(T).await;
+        lowest.commit().await;
+        between.commit().await;
+        catches_up(&clinic, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_a_scan_repeats_or_misses_as_it_moves_is_mended_by_the_replay() {
+    let clinic = Clinic::simulated().await;
+    clinic.journaled(T).await;
+    clinic.source.execute("INSERT INTO Patients VALUES (1, N'a'), (2, N'b'), (3, N'c')").await;
+    for loads in [1, 2] {
+        let (simulator, sync) = (clinic.source.simulator(), ["table", "sync", T, "--force-full"]);
+        // The last query of the bound, which is taken before the copy.
+        let pause = simulator.pause_at("TOP (10000) j.[x_DateTime]");
+        simulator.fail_once("FROM [Patients] AS b", tds_sim::Fault::MovedRows);
+        let sync = clinic.pritok.start(&sync);
+        until("the bound to be taken", || pause.is_reached()).await;
+        clinic.put(T, 3, &format!("moved {loads}")).await;
+        pause.release();
+        sync.finish().await.exited(0);
+        assert_eq!(simulator.faults_left(), 0);
+        catches_up(&clinic, loads).await;
+    }
+}
+
+#[tokio::test]
+async fn a_watermark_set_back_by_hand_is_replayed_from_there() {
+    let edits = [
+        "last_x_datetime = '2024-03-05 10:30'",
+        "last_x_datetime = '2024-03-05 10:30', last_sequence_value = NULL",
+    ];
+    for (journal, edit) in BOTH_KINDS.into_iter().flat_map(|journal| edits.map(|edit| (journal, edit))) {
+        let clinic = loaded(journal).await;
+        clinic.set_clock("11:00:00").await;
+        clinic.put(T, 3, "Вера").await;
+        catches_up(&clinic, 1).await;
+        clinic
+            .db
+            .execute(&format!(
+                r#"DELETE FROM "Patients" WHERE "Id" = 3; UPDATE replicator.migration_state SET {edit}"#
+            ))
+            .await;
+        catches_up(&clinic, 1).await;
+        assert_eq!(watermark(&clinic).await, "2024-03-05 11:00:00|3");
+    }
+}
