@@ -45,7 +45,7 @@ pub fn unknown(name: &str) -> Error {
 }
 
 async fn open(source: &SqlServerSettings) -> Result<(Warehouse, Vec<TableStatus>)> {
-    let warehouse = Warehouse::open(&source.database).await?;
+    let warehouse = Warehouse::open_to_report(&source.database).await?;
     sqlserver::set_up(&warehouse.db, source).await?;
     let tables = sqlserver::tables(&warehouse.db, source).await?;
     Ok((warehouse, tables))

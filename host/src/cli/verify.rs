@@ -67,7 +67,7 @@ async fn verify_base(
 ) -> Result<Verification> {
     let (schema, takes_all) = (&settings.database.schema, names.is_empty());
     let base = Base::new(settings.exchange_into(schema)?)?;
-    let db = Warehouse::open(&settings.database).await?.db;
+    let db = Warehouse::open_to_report(&settings.database).await?.db;
     if takes_all {
         let listed = objects::list(&base, &mut db.connect("objects").await?).await?;
         names.extend(listed.into_iter().filter(|listed| listed.is_in_warehouse).map(|listed| listed.object));

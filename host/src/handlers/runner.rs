@@ -220,7 +220,7 @@ impl<'a> Runner<'a> {
     }
 }
 
-pub(super) async fn missing_tables(
+pub async fn missing_tables(
     conn: &mut PgConnection,
     layout: &Layout,
     tables: &[String],
@@ -237,18 +237,17 @@ pub(super) async fn missing_tables(
 
 async fn warn_of_unseen_deletions(conn: &mut PgConnection, layout: &Layout) -> Result<()> {
     for table in &layout.on {
-        let flag = sqlx::query("SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2");
-        if flag
-            .bind(layout.schemas.relation(table))
-            .bind(IS_DELETED)
-            .fetch_optional(&mut *conn)
-            .await?
-            .is_none()
-        {
+        if !has_flag(conn, &layout.schemas.relation(table)).await? {
             tracing::warn!(
                 "it cannot see deletions in {table}, which has no {IS_DELETED}. For a table from SQL Server, set soft_delete in migration_tables"
             );
         }
     }
     Ok(())
+}
+
+/// Whether a table's deleted rows stay in it, flagged.
+pub(super) async fn has_flag(conn: &mut PgConnection, relation: &str) -> Result<bool> {
+    let flag = sqlx::query("SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2");
+    Ok(flag.bind(relation).bind(IS_DELETED).fetch_optional(conn).await?.is_some())
 }

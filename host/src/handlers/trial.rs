@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, TimeDelta, Utc};
 use sqlx::AssertSqlSafe;
 
+use super::runner::has_flag;
 use super::runner::missing_tables;
 use super::sql::Traced;
 use super::transaction::{Purpose, Transaction};
@@ -105,6 +106,9 @@ impl Trial<'_> {
                 "UPDATE {sample} SET {MERGED_ON} = clock_timestamp(); INSERT INTO {source} TABLE {sample}"
             );
             self.check(format!("rows of {table} arrive late"), Some(withhold), deliver).await?;
+            if !has_flag(&mut self.tx.session.lock().await.conn, &source).await? {
+                continue;
+            }
             let flag = format!(
                 "UPDATE {source} SET {IS_DELETED} = true, {MERGED_ON} = clock_timestamp() WHERE {newest}"
             );

@@ -48,9 +48,9 @@ impl Client {
             .await
             .unwrap_or_else(|_| Err(late()));
         let mut tds = tds.map_err(|error| error.during(format!("connecting to {}", address.label())))?;
-        // In a deadlock it is the copy that gives way, and not the application.
+        // In a deadlock it is the copy that gives way. A lower TEXTSIZE would cut long values in silence.
         let session = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT {}",
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647; SET LOCK_TIMEOUT {}",
             settings.lock_timeout.as_millis().min(i32::MAX as u128)
         );
         tds.simple_query(session).await?.into_results().await?;

@@ -9,11 +9,10 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use super::definition::TableRow;
 use super::journal::{Entry, Position};
 use crate::config::SqlServerSettings;
-use crate::coordination::locks::{self, Lock};
-use crate::database::Database;
+use crate::database::{Database, run};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::quote::{idents, relation};
-use crate::warehouse::state::migrations::migrate_schema;
+use crate::model::quote::{ident, idents, relation};
+use crate::warehouse::state::migrations::{self, Series};
 
 const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_tables.sql")];
 
@@ -65,16 +64,17 @@ pub struct Ledger {
 
 /// Creates or upgrades the service tables, and fills an empty list from the settings.
 pub async fn set_up(db: &Database, source: &SqlServerSettings) -> Result<()> {
-    migrate_schema(db, &source.state_schema, "pritok_sqlserver_migrations", MIGRATIONS).await?;
-    if source.tables.is_empty() {
-        return Ok(());
-    }
-    let Ledger { tables, .. } = Ledger::of(source);
+    let (Ledger { tables, .. }, schema) = (Ledger::of(source), source.state_schema.as_str());
     let mut conn = db.connect("migrations").await?;
-    let mut tx = conn.begin().await?;
-    locks::take(db, &mut tx, &[Lock::Migrations]).await?;
+    let mut tx = migrations::begin(db, &mut conn).await?;
+    migrations::ensure_schema(&mut tx, schema).await?;
+    run(&mut tx, format!("SET LOCAL search_path = {}", ident(schema))).await?;
+    let series = Series { schema, record: "pritok_sqlserver_migrations", scripts: MIGRATIONS };
+    for done in series.version(&mut tx).await?..MIGRATIONS.len() {
+        series.apply_next(&mut tx, done).await?;
+    }
     let any = sqlx::query(AssertSqlSafe(format!("SELECT FROM {tables} LIMIT 1")));
-    if any.fetch_optional(&mut *tx).await?.is_none() {
+    if !source.tables.is_empty() && any.fetch_optional(&mut *tx).await?.is_none() {
         for row in &source.tables {
             let columns = idents("", row.keys());
             let insert = format!(

@@ -80,6 +80,7 @@ impl Session<'_> {
             _ if (login.user.as_str(), login.password.as_str()) != (USER, PASSWORD) => {
                 refuse(18456, format!("Login failed for user '{}'.", login.user))
             }
+            false if options.redirect.is_some() => Ok(()),
             false => {
                 refuse(4060, format!("Cannot open database \"{}\" requested by the login.", self.database))
             }

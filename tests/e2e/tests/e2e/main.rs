@@ -6,6 +6,7 @@ mod connecting;
 mod deletions;
 mod handlers;
 mod loads;
+mod operating;
 mod ownership;
 mod quarantine;
 mod recordings;

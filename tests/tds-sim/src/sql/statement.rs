@@ -3,8 +3,12 @@ use super::{Column, Definition, Key, Select, Source, Statement, object_name};
 use crate::Result;
 use crate::types::{Base, Type};
 
-const SETTINGS: [&str; 3] =
-    ["SET NOCOUNT ON", "SET DEADLOCK_PRIORITY LOW", "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"];
+const SETTINGS: [&str; 4] = [
+    "SET NOCOUNT ON",
+    "SET TEXTSIZE 2147483647",
+    "SET DEADLOCK_PRIORITY LOW",
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+];
 
 pub fn parse(batch: &str) -> Result<Vec<Statement>> {
     Tokens::of(batch)?.statements(|tokens| tokens.is_done())

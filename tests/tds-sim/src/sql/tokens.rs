@@ -94,7 +94,7 @@ impl Tokens {
     /// Takes words and signs, written with spaces between them, if all of them come next.
     pub fn take(&mut self, phrase: &str) -> bool {
         let comes = |(ahead, part): (usize, &str)| match self.tokens.get(self.at + ahead) {
-            Some(Token::Word(word)) => word.eq_ignore_ascii_case(part),
+            Some(Token::Word(word) | Token::Number(word)) => word.eq_ignore_ascii_case(part),
             Some(Token::Sign(sign)) => *sign == part,
             _ => false,
         };

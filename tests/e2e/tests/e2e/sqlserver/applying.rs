@@ -213,6 +213,7 @@ async fn a_handler_follows_the_table_and_is_warned_where_it_cannot_see_deletions
             clinic.db.wait_for(mart, "Борис").await;
         }
         assert_eq!(daemon.stop().await.log.contains("cannot see deletions in Patients"), !soft_delete);
+        with_cache(&clinic.pritok).ok(&["plugin", "test", "sql_mart", "--check"]).await;
     }
 }
 

@@ -1,7 +1,10 @@
 //! Connection strings, TLS, and connections that fail.
 
-use pritok_e2e::{Pritok, SqlServer, TestDatabase};
+use std::time::Duration;
+
+use pritok_e2e::{Pritok, SqlServer, TestDatabase, eventually};
 use tds_sim::{Options, PASSWORD, Simulator, Tls};
+use tokio::net::UdpSocket;
 
 use super::*;
 
@@ -60,6 +63,26 @@ async fn a_sqlalchemy_url_works_and_a_redirection_is_followed() {
         clinic.source.database
     );
     clinic.pritok.with("PRITOK_SQLSERVER_URL", url).ok(&["--once"]).await;
+    clinic.assert_mirrored(T).await;
+}
+
+#[tokio::test]
+async fn a_named_instance_is_looked_up_in_the_browser() {
+    let clinic = clinic_with(Tls::Offered).await;
+    let port = clinic.source.simulator().port();
+    // The protocol fixes the port, which another run of the tests may have for a moment.
+    let bind = async || UdpSocket::bind("127.0.0.1:1434").await.map_err(|error| error.to_string());
+    let browser = eventually(bind).await;
+    let url = clinic.source.url.replace(&format!(",{port}"), "\\CLINIC");
+    let cycle = clinic.pritok.with("PRITOK_SQLSERVER_URL", url).start(&["--once"]);
+    let mut request = [0; 64];
+    let asked = tokio::time::timeout(Duration::from_secs(90), browser.recv_from(&mut request));
+    let (size, client) = asked.await.unwrap().unwrap();
+    assert!(request[..size].starts_with(b"\x04CLINIC"));
+    let answer =
+        format!("ServerName;MIS;InstanceName;CLINIC;IsClustered;No;Version;16.0.1000.6;tcp;{port};;");
+    browser.send_to(&[&[5, answer.len() as u8, 0], answer.as_bytes()].concat(), client).await.unwrap();
+    cycle.finish().await.exited(0);
     clinic.assert_mirrored(T).await;
 }
 

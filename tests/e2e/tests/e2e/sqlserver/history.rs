@@ -36,6 +36,7 @@ async fn any_history_ends_with_the_targets_equal_to_the_source() {
         let (mut random, clinic) = (fastrand::Rng::with_seed(seed), Clinic::new().await);
         for (table, journal) in TABLES {
             clinic.journaled_by(table, journal).await;
+            clinic.put(table, KEYS, "keeps the journal from being empty").await;
             clinic.configure(table, &format!("soft_delete = {}", random.bool())).await;
         }
         let pritok = clinic
@@ -76,9 +77,8 @@ async fn any_history_ends_with_the_targets_equal_to_the_source() {
         drop(daemons);
         clinic.once().await;
         clinic.pritok.ok(&["verify"]).await;
-        // A reload would cover for a lost entry. One is allowed for a journal that was empty while its first was open.
         for (table, _) in TABLES {
-            assert!(clinic.loads(table).await <= 2, "{table} was loaded {} times", clinic.loads(table).await);
+            assert_eq!(clinic.loads(table).await, 1, "a reload of {table} could cover for a lost entry");
         }
     }
 }

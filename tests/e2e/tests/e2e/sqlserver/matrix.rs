@@ -1,7 +1,8 @@
 //! The behaviour matrix, row by row, and the ways to list a table.
 
+use pritok_e2e::manual::code_blocks;
+
 use super::*;
-use crate::handlers::code_blocks;
 
 #[tokio::test]
 async fn full_mode_rewrites_the_table_on_every_run_and_stamps_only_what_changed() {

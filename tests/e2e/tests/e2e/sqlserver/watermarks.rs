@@ -59,6 +59,17 @@ async fn a_clock_set_back_loses_nothing() {
 }
 
 #[tokio::test]
+async fn with_no_identity_a_clock_set_back_beyond_the_lookback_is_answered_with_a_reload() {
+    let clinic = loaded(Journal::Dated("datetime")).await;
+    // No test can set the server's clock, so the position is made as if that had been far ahead.
+    let ahead = r#"jsonb_set(journal_position, '{dated,floor}', '"2999-01-01T00:00:00"')"#;
+    clinic.db.execute(&format!("UPDATE replicator.migration_state SET journal_position = {ahead}")).await;
+    clinic.set_clock("09:00:00").await;
+    clinic.put(T, 3, "Вера").await;
+    catches_up(&clinic, 2).await.logged("clock went back");
+}
+
+#[tokio::test]
 async fn a_transaction_that_commits_late_is_not_passed_over() {
     for journal in [Journal::Numbered, Journal::Dated("datetime"), Journal::TimeOnly] {
         let mut clinic = loaded(journal).await;
