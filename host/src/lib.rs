@@ -17,5 +17,6 @@ pub mod onec;
 pub mod plugins;
 pub mod progress;
 pub mod retry;
+pub mod sqlserver;
 pub mod status;
 pub mod warehouse;

@@ -31,6 +31,8 @@ pub enum ColumnType {
     Timestamp,
     Uuid,
     Jsonb,
+    /// A type that 1C never gives, by the name that `format_type` prints.
+    Other(&'static str),
 }
 
 impl ColumnType {
@@ -46,6 +48,7 @@ impl ColumnType {
             Self::Timestamp => "timestamp without time zone",
             Self::Uuid => "uuid",
             Self::Jsonb => "jsonb",
+            Self::Other(name) => name,
         }
     }
 
@@ -61,6 +64,8 @@ impl ColumnType {
             Self::Timestamp => (1114, 1115),
             Self::Uuid => (2950, 2951),
             Self::Jsonb => (3802, 3807),
+            // PostgreSQL refuses these, and only rows from 1C are sent in arrays.
+            Self::Other(_) => (0, 0),
         }
     }
 }

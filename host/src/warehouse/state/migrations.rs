@@ -1,7 +1,7 @@
 //! Numbered migrations of the service tables. A released one is never edited: add the next.
 
 use serde::Serialize;
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
 use crate::coordination::locks::{self, Lock};
 use crate::database::{Database, run};
@@ -39,7 +39,7 @@ impl Pending {
                 missing_schemas.push(schema.to_owned());
             }
         }
-        let version = version(db, conn).await?;
+        let version = Series::of(db).version(conn).await?;
         let inheritance = if version == 0 { Inheritance::survey(db, conn).await? } else { None };
         let mut steps: Vec<_> =
             missing_schemas.iter().map(|schema| format!("Create the schema {schema}")).collect();
@@ -60,23 +60,15 @@ impl Pending {
         for schema in &self.missing_schemas {
             ensure_schema(tx, schema).await?;
         }
-        if self.version == 0 {
-            let columns =
-                "version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT clock_timestamp()";
-            run(tx, format!("CREATE TABLE {} ({columns})", db.relation("pritok_migrations"))).await?;
-        }
         let taking_over = |error: Error| error.during(format!("taking over schema {}", db.schema()));
         if let Some(inheritance) = &self.inheritance {
             inheritance.convert(db, tx).await.map_err(taking_over)?;
         }
-        for (version, sql) in (1i32..).zip(MIGRATIONS).skip(self.version) {
-            let step = format!("migrating schema {} to format version {version}", db.schema());
-            run(tx, (*sql).to_owned()).await.map_err(|error| error.during(step))?;
-            if let (1, Some(inheritance)) = (version, &self.inheritance) {
+        for done in self.version..MIGRATIONS.len() {
+            Series::of(db).apply_next(tx, done).await?;
+            if let (0, Some(inheritance)) = (done, &self.inheritance) {
                 inheritance.record(tx).await.map_err(taking_over)?;
             }
-            let applied = sqlx::query("INSERT INTO pritok_migrations (version) VALUES ($1)");
-            applied.bind(version).execute(&mut *tx).await?;
         }
         Ok(())
     }
@@ -85,10 +77,7 @@ impl Pending {
 /// Brings the warehouse to this program's format, whole or not at all, and tells what that took.
 pub async fn migrate(db: &Database) -> Result<Pending> {
     let mut conn = db.connect("migrations").await?;
-    let mut tx = conn.begin().await?;
-    // A process frozen here must not keep every other from starting.
-    tx.execute("SET LOCAL idle_in_transaction_session_timeout = '20s'").await?;
-    locks::take(db, &mut tx, &[Lock::Migrations]).await?;
+    let mut tx = begin(db, &mut conn).await?;
     let pending = Pending::find(db, &mut tx).await?;
     pending.apply(db, &mut tx).await?;
     tx.commit().await?;
@@ -99,9 +88,18 @@ pub async fn migrate(db: &Database) -> Result<Pending> {
     Ok(pending)
 }
 
+/// Begins the transaction in which service tables are changed.
+pub async fn begin<'c>(db: &Database, conn: &'c mut PgConnection) -> Result<Transaction<'c, Postgres>> {
+    let mut tx = conn.begin().await?;
+    // A process frozen here must not keep every other from starting.
+    tx.execute("SET LOCAL idle_in_transaction_session_timeout = '20s'").await?;
+    locks::take(db, &mut tx, &[Lock::Migrations]).await?;
+    Ok(tx)
+}
+
 /// For those who only read: whether the service tables are there, in this program's format.
 pub async fn is_current(db: &Database, conn: &mut PgConnection) -> Result<bool> {
-    Ok(version(db, conn).await? == MIGRATIONS.len())
+    Ok(Series::of(db).version(conn).await? == MIGRATIONS.len())
 }
 
 /// Looks before it creates: `IF NOT EXISTS` needs the right to create even when there is nothing to do.
@@ -117,22 +115,49 @@ async fn has_schema(conn: &mut PgConnection, schema: &str) -> Result<bool> {
     Ok(found.fetch_optional(conn).await?.is_some())
 }
 
-async fn version(db: &Database, conn: &mut PgConnection) -> Result<usize> {
-    let exists =
-        sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(db.relation("pritok_migrations"));
-    if !exists.fetch_one(&mut *conn).await? {
-        return Ok(0);
+/// The migrations of one set of service tables.
+pub struct Series<'a> {
+    pub schema: &'a str,
+    /// The table in that schema that lists the applied ones.
+    pub record: &'a str,
+    pub scripts: &'a [&'a str],
+}
+
+impl<'a> Series<'a> {
+    fn of(db: &'a Database) -> Self {
+        Self { schema: db.schema(), record: "pritok_migrations", scripts: MIGRATIONS }
     }
-    let version: Option<i32> =
-        sqlx::query_scalar("SELECT max(version) FROM pritok_migrations").fetch_one(conn).await?;
-    let version = version.and_then(|version| version.try_into().ok()).unwrap_or(0);
-    if version > MIGRATIONS.len() {
-        let message = format!(
-            "the warehouse in schema {} has format version {version}, and this Pritok knows up to {}: upgrade Pritok",
-            db.schema(),
-            MIGRATIONS.len()
-        );
-        return Err(Error::new(ErrorKind::DatabaseUnsupported, message));
+
+    /// How many have been applied. Refuses a newer format.
+    pub async fn version(&self, conn: &mut PgConnection) -> Result<usize> {
+        let (record, known) = (quote::relation(self.schema, self.record), self.scripts.len());
+        let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(&record);
+        if !exists.fetch_one(&mut *conn).await? {
+            return Ok(0);
+        }
+        let latest = sqlx::query_scalar(AssertSqlSafe(format!("SELECT max(version) FROM {record}")));
+        let version: Option<i32> = latest.fetch_one(conn).await?;
+        let version = version.and_then(|version| version.try_into().ok()).unwrap_or(0);
+        if version > known {
+            let message = format!(
+                "the warehouse in schema {} has format version {version}, and this Pritok knows up to {known}: upgrade Pritok",
+                self.schema
+            );
+            return Err(Error::new(ErrorKind::DatabaseUnsupported, message));
+        }
+        Ok(version)
     }
-    Ok(version)
+
+    /// Applies the one that follows the first `done`. The schema must be first in the search path.
+    pub async fn apply_next(&self, tx: &mut PgConnection, done: usize) -> Result<()> {
+        let (record, version) = (quote::relation(self.schema, self.record), done + 1);
+        if done == 0 {
+            let columns =
+                "version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT clock_timestamp()";
+            run(tx, format!("CREATE TABLE {record} ({columns})")).await?;
+        }
+        let step = format!("migrating schema {} to format version {version}", self.schema);
+        run(tx, self.scripts[done].to_owned()).await.map_err(|error| error.during(step))?;
+        run(tx, format!("INSERT INTO {record} (version) VALUES ({version})")).await.map(drop)
+    }
 }

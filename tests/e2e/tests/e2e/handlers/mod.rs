@@ -16,6 +16,8 @@ mod sandbox;
 mod sql;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
 
 use pritok_e2e::manual::code_blocks;
 use pritok_e2e::{Finished, Pritok, Running, Site, TestDatabase, built_plugin, eventually, skip};
@@ -29,21 +31,29 @@ pub struct Depot {
 /// Shared, so that each plugin is compiled once for all the tests.
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled-plugins");
 
-fn with_cache(pritok: &Pritok) -> Pritok {
+pub fn with_cache(pritok: &Pritok) -> Pritok {
     pritok.with("PRITOK_CACHE_DIR", CACHE)
 }
 
-fn cached(site: Site) -> Site {
+pub fn cached(site: Site) -> Site {
     Site { pritok: with_cache(&site.pritok), ..site }
 }
 
 /// Whether a plugin in Python or JavaScript was built; if not, the test is reported as skipped.
+/// It is compiled here, one at a time: several at once can outlast a test's deadline.
 fn has_plugin(name: &str) -> bool {
-    let built = built_plugin("probe").with_file_name(format!("{name}.wasm")).is_file();
-    if !built {
+    static TURN: Mutex<()> = Mutex::new(());
+    let file = built_plugin("probe").with_file_name(format!("{name}.wasm"));
+    if !file.is_file() {
         skip(&format!("there is no toolchain here that builds {name}"));
+        return false;
     }
-    built
+    let _turn = TURN.lock();
+    let mut inspect = Command::new(Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug/pritok"));
+    inspect.env_clear().env("PRITOK_CACHE_DIR", CACHE).args(["plugin", "inspect"]).arg(file);
+    let output = inspect.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    true
 }
 
 async fn wait_for_error(db: &TestDatabase, name: &str, part: &str) {
