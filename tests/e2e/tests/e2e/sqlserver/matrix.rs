@@ -1,6 +1,7 @@
 //! The behaviour matrix, row by row, and the ways to list a table.
 
 use pritok_e2e::manual::code_blocks;
+use pritok_e2e::{project_root, skip};
 
 use super::*;
 
@@ -155,7 +156,15 @@ async fn a_first_load_goes_straight_in_with_no_stage() {
 }
 
 #[tokio::test]
-async fn rows_in_the_form_of_the_earlier_tool_work_as_they_are() {
+async fn the_specifications_two_inserts_work_as_written() {
+    let Ok(specification) =
+        std::fs::read_to_string(project_root().join("../shared/spec/journal-replication.md"))
+    else {
+        return skip("the specification is not in ../shared");
+    };
+    let inserts: Vec<_> =
+        specification.split("```").filter_map(|block| block.strip_prefix("sql\n")).collect();
+    assert_eq!(inserts.len(), 2);
     let clinic = Clinic::new().await;
     let entry =
         "INSERT INTO Life_oms_LPU (x_DateTime, x_Operation, LPUID, M_NAMES) VALUES ('2024-03-05T10:00:00',";
@@ -164,17 +173,7 @@ async fn rows_in_the_form_of_the_earlier_tool_work_as_they_are() {
                                    x_User int, LPUID int, M_NAMES varchar(50));
         INSERT INTO oms_LPU VALUES (1, N'ГКБ 1')";
     clinic.source.execute(tables).await;
-    let rows = r#"
-        INSERT INTO replicator.migration_tables (source_table, mode, initial_load_mode, datetime_column, enabled)
-        VALUES ('oms_LPU', 'full', 'full_then_incremental', 'x_DateTime', true);
-        INSERT INTO replicator.migration_tables (
-            source_table, target_table, mode, initial_load_mode, life_table, datetime_column, sequence_column,
-            order_columns_json, operation_column, delete_operations_json, upsert_operations_json, primary_key_json,
-            exclude_columns_json, enabled)
-        VALUES ('Oms_LPU', 'oms_lpu', 'incremental', 'full_then_incremental', 'Life_oms_LPU', 'x_DateTime', 'LPULifeID',
-                '["x_DateTime","LPULifeID"]', 'x_Operation', '["d"]', '["i","u"]', '["LPUID"]',
-                '["LPULifeID","x_Operation","x_DateTime","x_Seance","x_User"]', true)"#;
-    clinic.db.execute(rows).await;
+    clinic.db.execute(&inserts.concat()).await;
     clinic.once().await;
     clinic
         .source
