@@ -41,6 +41,12 @@ start_postgres() {
     return 1
 }
 
+# The argument is pg_ctl's mode of shutdown: fast, or immediate for a crash.
+restart_postgres() {
+    as_server_user env LC_ALL=C "$(postgres_bin)/pg_ctl" -D "$POSTGRES_DIR/data" -l "$POSTGRES_DIR/log" -m "$1" -w \
+        restart >/dev/null
+}
+
 stop_postgres() {
     [ -n "${POSTGRES_DIR:-}" ] || return 0
     as_server_user "$(postgres_bin)/pg_ctl" -D "$POSTGRES_DIR/data" -m immediate -w stop >/dev/null 2>&1 || true

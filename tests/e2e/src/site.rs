@@ -22,7 +22,10 @@ impl Site {
     }
 
     pub async fn around(onec: Simulator) -> Self {
-        let db = TestDatabase::create().await;
+        Self::between(onec, TestDatabase::create().await)
+    }
+
+    pub fn between(onec: Simulator, db: TestDatabase) -> Self {
         let pritok = Pritok::new(&db)
             .with("CDC1C_ODATA_URL", onec.url())
             .with("CDC1C_EXCHANGE_NAME", onec.node().plan())

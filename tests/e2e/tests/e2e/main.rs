@@ -4,6 +4,7 @@ mod acknowledging;
 mod bad_replies;
 mod connecting;
 mod deletions;
+mod faults;
 mod handlers;
 mod loads;
 mod operating;

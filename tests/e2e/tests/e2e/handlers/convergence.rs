@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onec_sim::guid;
 use onec_sim::presets::{self, ORDER, ORDERED, OrderLine, PRODUCTS};
-use pritok_e2e::{Pritok, Site, built_plugin};
+use pritok_e2e::{Pritok, Site, TestDatabase, built_plugin};
 
 use super::{cached, code_blocks};
 
@@ -19,7 +19,7 @@ const LINES: &str = r#"
     LEFT JOIN "Catalog_Nomenklatura" n ON n."Ref_Key" = r."Nomenklatura_Key""#;
 
 /// Pairs of what a mart holds and what it should.
-const MARTS: [(&str, &str); 5] = [
+pub const MARTS: [(&str, &str); 5] = [
     (
         r#"SELECT "Recorder", "LineNumber", "Period", "Artikul", "Zakazano" FROM "ZakazyKlientov""#,
         r#"SELECT "Recorder", "LineNumber", "Period", article, amount FROM lines"#,
@@ -145,10 +145,14 @@ async fn converge(seed: u64) {
     pritok_e2e::until("the products' queue to drain", || node.pending() == 0).await;
     let busy = "SELECT count(*) FROM handlers_1c WHERE update_is_required OR full_rebuild_is_required";
     site.db.wait_for(busy, "0").await;
-    for (mart, query) in MARTS {
+    assert_marts(&site.db, &MARTS).await;
+}
+
+pub async fn assert_marts(db: &TestDatabase, marts: &[(&str, &str)]) {
+    for (mart, query) in marts {
         let sorted = |rows| format!("WITH lines AS ({LINES}) SELECT t::text FROM ({rows}) t ORDER BY 1");
-        let expected = site.db.rows(&sorted(query)).await;
+        let expected = db.rows(&sorted(query)).await;
         assert!(expected.len() > 1);
-        assert_eq!(site.db.rows(&sorted(mart)).await, expected, "{mart}");
+        assert_eq!(db.rows(&sorted(mart)).await, expected, "{mart}");
     }
 }

@@ -2,7 +2,7 @@
 
 mod books;
 pub mod commands;
-mod convergence;
+pub mod convergence;
 mod examples;
 mod first_mart;
 mod loading;
@@ -10,7 +10,7 @@ mod logins;
 mod merging;
 pub mod probe;
 mod rebuilding;
-mod receiver;
+pub mod receiver;
 mod running;
 mod sandbox;
 mod sql;
@@ -41,7 +41,7 @@ pub fn cached(site: Site) -> Site {
 
 /// Whether a plugin in Python or JavaScript was built; if not, the test is reported as skipped.
 /// It is compiled here, one at a time: several at once can outlast a test's deadline.
-fn has_plugin(name: &str) -> bool {
+pub fn has_plugin(name: &str) -> bool {
     static TURN: Mutex<()> = Mutex::new(());
     let file = built_plugin("probe").with_file_name(format!("{name}.wasm"));
     if !file.is_file() {

@@ -1,0 +1,171 @@
+//! The whole system under faults, while both sources keep changing. `PRITOK_TEST_FAULTS` says how many.
+
+mod machine;
+mod system;
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use onec_sim::presets::{Company, ORDER};
+use onec_sim::{Fault, Gate, Kind, RequestKind};
+use pritok_e2e::{Clinic, built_plugin, seeds};
+use system::{LEASE_SECONDS, PATIENTS, System};
+use tokio::sync::oneshot;
+
+use crate::handlers::has_plugin;
+
+#[derive(Debug, Clone, Copy)]
+enum Mishap {
+    Kill,
+    Freeze,
+    Terminate,
+    PostgresRestart,
+    DatabaseCut,
+    OnecCut,
+    SqlServerCut,
+    CutOffReply,
+    StalledReply,
+    LostAcknowledgement,
+    FullSpool,
+    SchemaChange,
+    PluginSwap,
+}
+
+const MISHAPS: [Mishap; 13] = {
+    use Mishap::*;
+    [
+        Kill,
+        Freeze,
+        Terminate,
+        PostgresRestart,
+        DatabaseCut,
+        OnecCut,
+        SqlServerCut,
+        CutOffReply,
+        StalledReply,
+        LostAcknowledgement,
+        FullSpool,
+        SchemaChange,
+        PluginSwap,
+    ]
+};
+
+/// The length of a fault or the pace of the business, and not a wait for anything.
+async fn pause(random: &mut Rng, most_millis: u64) {
+    tokio::time::sleep(Duration::from_millis(random.u64(..most_millis))).await;
+}
+
+async fn keep_changing(
+    mut company: Company,
+    clinic: Arc<Clinic>,
+    mut random: Rng,
+    mut stop: oneshot::Receiver<()>,
+) {
+    while stop.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
+        company.step();
+        match (random.u8(..4), random.u32(..50)) {
+            (0, id) => clinic.remove(PATIENTS, id).await,
+            (_, id) => clinic.put(PATIENTS, id, &format!("Пациент {}", random.u16(..))).await,
+        }
+        pause(&mut random, 200).await;
+    }
+}
+
+async fn inflict(mishap: Mishap, number: usize, system: &mut System, random: &mut Rng) {
+    let (onec, victim) = (&system.site.onec, random.usize(..2));
+    let request = [RequestKind::Select, RequestKind::Select, RequestKind::Page][random.usize(..3)];
+    match mishap {
+        Mishap::Kill => {
+            system.daemons[victim].signal("KILL");
+            system.daemons[victim] = system.site.pritok.start(&[]);
+        }
+        Mishap::Freeze => {
+            system.daemons[victim].signal("STOP");
+            pause(random, LEASE_SECONDS * 2000).await;
+            system.daemons[victim].signal("CONT");
+        }
+        Mishap::Terminate => {
+            // Before its first line it has no handler for the signal yet.
+            system.daemons[victim].wait_for_log("\n").await;
+            std::mem::replace(&mut system.daemons[victim], system.site.pritok.start(&[])).stop().await;
+        }
+        Mishap::PostgresRestart => system.postgres.restart(random.bool()).await,
+        Mishap::DatabaseCut => {
+            system.relay.set_open(false);
+            pause(random, 300).await;
+            system.relay.set_open(true);
+        }
+        Mishap::OnecCut => {
+            onec.stop().await;
+            pause(random, 300).await;
+            onec.resume().await;
+        }
+        Mishap::SqlServerCut => system.clinic.source.cut_connections().await,
+        Mishap::CutOffReply => onec.fail_once(request, Fault::CutOff { content_length: random.bool() }),
+        Mishap::StalledReply => onec.fail_once(request, Fault::HoldMidBody(Gate::new())),
+        Mishap::LostAcknowledgement => {
+            onec.fail_once(
+                RequestKind::Acknowledge,
+                if random.bool() { Fault::ResetAfter } else { Fault::ResetBefore },
+            );
+        }
+        Mishap::FullSpool => {
+            let _ballast = system.spool.fill();
+            pause(random, 600).await;
+        }
+        Mishap::SchemaChange => {
+            onec.alter(ORDER, |order| order.field(&format!("Поле{number}"), Kind::String));
+            // One package has both the new field and a value in it.
+            system.site.post_order(1, &[1]);
+            onec.edit(ORDER, &onec_sim::guid(1), |order| order.set(&format!("Поле{number}"), number));
+        }
+        Mishap::PluginSwap => {
+            // An empty custom section with a name makes it another file.
+            let plugin =
+                [fs::read(built_plugin("zakazy_klientov")).unwrap(), vec![0, 2, 1, b'a' + random.u8(..2)]]
+                    .concat();
+            let path = system.site.pritok.config_dir().join("plugins/zakazy_klientov.wasm");
+            fs::write(&path, &plugin[..plugin.len() / 2]).unwrap();
+            pause(random, 800).await;
+            fs::write(&path, plugin).unwrap();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nothing_is_lost_whatever_fails() {
+    if !has_plugin("webhook") {
+        return;
+    }
+    let count = std::env::var("PRITOK_TEST_FAULTS").map_or(2 * MISHAPS.len(), |count| count.parse().unwrap());
+    for seed in seeds(1) {
+        let mut random = Rng::with_seed(seed);
+        let (mut system, company) = System::start(seed).await;
+        let (running, stop) = oneshot::channel::<()>();
+        let business = tokio::spawn(keep_changing(company, system.clinic.clone(), random.fork(), stop));
+
+        let mut deck = MISHAPS;
+        for number in 0..count {
+            if number % deck.len() == 0 {
+                random.shuffle(&mut deck);
+                system.order_load().await;
+            }
+            let mishap = deck[number % deck.len()];
+            println!("fault {number}: {mishap:?}");
+            inflict(mishap, number, &mut system, &mut random).await;
+            // Half the time the next fault strikes a system that has not recovered from this one.
+            if random.bool() {
+                system.recover().await;
+            }
+            pause(&mut random, 300).await;
+        }
+
+        drop(running);
+        business.await.unwrap();
+        let counters = system.site.onec.node().counters();
+        system.assert_nothing_lost().await;
+        println!("nothing was lost in {count} faults and {} packages", counters.received);
+    }
+}

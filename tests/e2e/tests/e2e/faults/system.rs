@@ -1,0 +1,134 @@
+//! Everything at once: two daemons, both sources, two marts and a webhook.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use onec_sim::presets::{self, COUNTERPARTIES, Company, ORDER};
+use onec_sim::{Record, Simulator, guid};
+use pritok_e2e::{Clinic, Relay, Running, Site, TestDatabase, built_plugin, eventually};
+use serde_json::Value;
+
+use super::machine::{Disk, Postgres};
+use crate::handlers::convergence::{MARTS, assert_marts};
+use crate::handlers::receiver::Receiver;
+use crate::handlers::with_cache;
+
+pub const LEASE_SECONDS: u64 = 3;
+pub const PATIENTS: &str = "Patients";
+const ORDERS: &str = "Document_ZakazKlienta";
+
+pub struct System {
+    pub daemons: [Running; 2],
+    pub site: Site,
+    pub clinic: Arc<Clinic>,
+    pub relay: Relay,
+    pub receiver: Receiver,
+    pub spool: Disk,
+    pub postgres: Postgres,
+}
+
+impl System {
+    pub async fn start(seed: u64) -> (Self, Company) {
+        let (postgres, spool, receiver) = (Postgres::start().await, Disk::new(), Receiver::start().await);
+        let db = TestDatabase::create_on(&postgres.url).await;
+        let relay = Relay::to(&db).await;
+        let mut site = Site::between(Simulator::start(presets::trade()).await, db);
+        let clinic = Clinic::beside(&site.db, &site.pritok).await;
+        clinic.journaled(PATIENTS).await;
+        site.pritok = with_cache(&clinic.pritok)
+            .with("CDC1C_DB_URL", &relay.url)
+            .with("PRITOK_SPOOL_DIR", spool.path().display())
+            .with("PRITOK_LEASE_TIME", LEASE_SECONDS)
+            .with("PRITOK_SETTLE_TIME", 1)
+            .with("PRITOK_ANSWER_TIMEOUT", 2)
+            .with("PRITOK_HANDLER_GRACE", 1)
+            // A load would make up for a lost package, so only the counterparties are ever loaded.
+            .with("PRITOK_AUTO_FULL_LOAD", false);
+        for number in 0..300 {
+            site.onec
+                .write_unregistered(COUNTERPARTIES, Record::object(&guid(number)).set("Description", number));
+        }
+        for plugin in ["zakazy_klientov", "zakazy_klientov_grouped", "webhook"] {
+            site.pritok.drop_plugin(&built_plugin(plugin));
+        }
+        site.pritok.write_config(&format!(
+            "[[handler]]\nplugin = 'webhook'\nallow_hosts = ['{}']\nsettings = {{ url = '{}', tables = ['{ORDERS}'] }}",
+            receiver.host,
+            receiver.url()
+        ));
+
+        let daemons = [(); 2].map(|()| site.pritok.start(&[]));
+        // The webhook sends only what comes after its start.
+        site.db.wait_for("SELECT last_run_at IS NOT NULL FROM handlers_1c WHERE name = 'Webhook'", "t").await;
+        let company = Company::open(&site.onec, seed);
+        let system = Self { daemons, site, clinic: Arc::new(clinic), relay, receiver, spool, postgres };
+        system.order_load().await;
+        (system, company)
+    }
+
+    pub async fn order_load(&self) {
+        let order = format!(
+            "UPDATE metadata_objects_1c SET full_load_is_required = true WHERE object_full_name = '{COUNTERPARTIES}' RETURNING 1"
+        );
+        self.site.db.wait_for(&order, "1").await;
+    }
+
+    /// Waits until a change made now has come through, which shows that the daemons are at work again.
+    pub async fn recover(&self) {
+        let next = self.site.onec.node().counters().sent + 1;
+        pritok_e2e::until("a further package", || self.site.onec.node().counters().received >= next).await;
+    }
+
+    /// Once the sources stand still.
+    pub async fn assert_nothing_lost(self) {
+        let Self { site, clinic, .. } = &self;
+        site.wait_until_drained().await;
+        site.db.wait_for("SELECT bool_or(full_load_is_required) FROM metadata_objects_1c", "f").await;
+        site.assert_mirrored().await;
+        let loaded =
+            format!("SELECT count(*) FROM replicator_1c_log WHERE type = 'full' AND object = '{ORDER}'");
+        assert_eq!(site.db.text(&loaded).await, "0");
+        clinic.wait_until_mirrored(PATIENTS).await;
+
+        let busy = "SELECT name, last_error FROM handlers_1c
+                    WHERE update_is_required OR full_rebuild_is_required OR last_error IS NOT NULL";
+        site.db.wait_for(busy, "").await;
+        assert_marts(&site.db, &MARTS[..2]).await;
+        self.assert_webhook_saw_all().await;
+
+        let leftovers = "SELECT relname::text FROM pg_class WHERE relpersistence = 't'
+                         UNION ALL SELECT id FROM writes_in_process_1c UNION ALL SELECT object FROM pritok_loads
+                         UNION ALL SELECT digest::text FROM pritok_load_keys UNION ALL SELECT reason FROM pritok_quarantine";
+        site.db.wait_for(leftovers, "").await;
+        let pids = self.daemons.each_ref().map(Running::pid);
+        eventually(async || match self.spool.files(&pids).as_slice() {
+            [] => Ok(()),
+            files => Err(format!("spool files {files:?}")),
+        })
+        .await;
+        for daemon in self.daemons {
+            daemon.stop().await;
+        }
+    }
+
+    /// Versions within one window are sent as one, so it is each row's last that must have come.
+    async fn assert_webhook_saw_all(&self) {
+        let version = |row: &Value| format!("{}|{}", row["Ref_Key"], row["merged_on"]);
+        let mut seen = HashSet::new();
+        // A daemon that was killed may have sent half a request.
+        for body in self.receiver.requests().iter().filter_map(|request| request.body.parse::<Value>().ok()) {
+            seen.extend(body["changes"].as_array().unwrap().iter().map(|change| version(&change["row"])));
+        }
+        let stored = self
+            .site
+            .db
+            .rows(&format!(r#"SELECT to_jsonb("Ref_Key"), to_jsonb(merged_on) FROM "{ORDERS}""#))
+            .await;
+        let unseen: Vec<_> = stored.iter().filter(|version| !seen.contains(*version)).collect();
+        assert!(
+            !stored.is_empty() && unseen.is_empty(),
+            "of {} orders the webhook missed {unseen:?}",
+            stored.len()
+        );
+    }
+}
