@@ -36,7 +36,11 @@ impl Api {
             Some(address.rsplit_once(':')?.1.to_owned())
         };
         let port = eventually(async || port(&daemon.log()).ok_or("the page's address".to_owned())).await;
-        Self { url: format!("http://127.0.0.1:{port}"), token: None }
+        Self::at(&format!("http://127.0.0.1:{port}"))
+    }
+
+    pub fn at(url: &str) -> Self {
+        Self { url: url.to_owned(), token: None }
     }
 
     pub fn with_token(&self, token: Option<&str>) -> Self {

@@ -2,7 +2,9 @@
 
 mod doctor;
 mod failover;
+mod installing;
 mod logs;
+mod manual;
 mod nodes;
 mod page;
 mod server;

@@ -1,0 +1,304 @@
+//! The examples in the READMEs and in `docs/`. They are found by their form, so a new page is checked too.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use pritok_e2e::manual::{Page, code_blocks};
+use pritok_e2e::{Pritok, Site, TestDatabase, built_plugin, project_root};
+
+use super::{everything, site_with_mart};
+use crate::handlers::commands::shell;
+
+/// What an example may leave to the reader.
+const BASICS: [(&str, &str); 3] = [
+    ("CDC1C_DB_URL", "postgresql://etl@db.invalid/warehouse"),
+    ("CDC1C_ODATA_URL", "http://onec.invalid/base"),
+    ("PRITOK_SQLSERVER_URL", "mssql://etl:secret@sql.invalid/clinic"),
+];
+
+/// With no settings, so that no example can reach anything.
+async fn bare() -> Pritok {
+    Pritok::new(&TestDatabase::create().await).without(&["CDC1C_DB_URL"])
+}
+
+/// The simple commands of a script, each as its words, without quotes, comments or redirections.
+fn commands(script: &str) -> Vec<Vec<String>> {
+    let mut commands = Vec::new();
+    for line in script.replace("\\\n", " ").lines() {
+        let (mut words, mut quote) = (vec![String::new()], None);
+        for letter in line.chars() {
+            match (quote, letter) {
+                (None, '#' | '>') if words.last().unwrap().is_empty() => break,
+                (None, '"' | '\'') => quote = Some(letter),
+                (Some(open), _) if open == letter => quote = None,
+                (None, ' ') => words.push(String::new()),
+                (None, '|' | '&' | ';') => commands.push(std::mem::replace(&mut words, vec![String::new()])),
+                _ => words.last_mut().unwrap().push(letter),
+            }
+        }
+        commands.push(words);
+    }
+    commands.iter_mut().for_each(|words| words.retain(|word| !word.is_empty()));
+    commands
+}
+
+/// The arguments, if the command runs `pritok`: by itself, from a unit file or in its container.
+fn arguments(words: &[String]) -> Option<Vec<&str>> {
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let is_container =
+        words.first() == Some(&"docker") && words.contains(&"run") && !words.contains(&"--entrypoint");
+    let at = match is_container {
+        true => words.iter().rposition(|word| *word == "pritok")?,
+        false => words.iter().position(|word| word.starts_with("ExecStart=") || !word.contains('='))?,
+    };
+    (words[at] == "pritok" || words[at].ends_with("/pritok")).then(|| words[at + 1..].to_vec())
+}
+
+/// The complaint, if the arguments are not understood. A missing env file stops the program right after it has read them.
+async fn misuse(pritok: &Pritok, arguments: &[&str]) -> Option<String> {
+    let stop = if arguments.contains(&"--env-file") { &[][..] } else { &["--env-file", "/nowhere"] };
+    let run = pritok.run(&[stop, arguments].concat()).await;
+    (run.code != Some(0) && !run.log.contains("there is no file")).then_some(run.log)
+}
+
+async fn assert_valid_settings(mut pritok: Pritok, example: &str) {
+    let arguments = ["doctor", "--only", "settings"];
+    let mut report = pritok.run(&arguments).await;
+    while let Some((variable, value)) = BASICS.iter().find(|(name, _)| {
+        report.stdout.contains(&format!("{name} is not set")) && !pritok.variables().contains_key(*name)
+    }) {
+        pritok = pritok.with(variable, value);
+        report = pritok.run(&arguments).await;
+    }
+    assert!(report.code == Some(0) && !report.stdout.contains("is not one that"), "{example}\n{report:?}");
+}
+
+fn tokens(text: &str, extra: char) -> impl Iterator<Item = &str> {
+    text.split(move |letter: char| !(letter.is_ascii_alphanumeric() || letter == extra))
+}
+
+fn is_variable(name: &&str) -> bool {
+    ["CDC1C_", "PRITOK_"].iter().any(|prefix| name.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty()))
+}
+
+/// The help of every command, by its words.
+async fn helps(pritok: &Pritok) -> Vec<(Vec<String>, String)> {
+    let (mut helps, mut left) = (Vec::new(), vec![Vec::<String>::new()]);
+    while let Some(words) = left.pop() {
+        let asked: Vec<_> = words.iter().map(String::as_str).chain(["-h"]).collect();
+        let help = pritok.with("COLUMNS", 999).ok(&asked).await.stdout;
+        let listed =
+            help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+        left.extend(
+            names
+                .filter(|name| !["", "help"].contains(name))
+                .map(|name| [&words[..], &[name.to_owned()]].concat()),
+        );
+        helps.push((words, help));
+    }
+    helps
+}
+
+#[tokio::test]
+async fn every_command_is_one_that_the_program_takes() {
+    let (pritok, mut count) = (bare().await, 0);
+    assert!(misuse(&pritok, &["full-load", "X", "--form", "3d"]).await.is_some());
+    for page in Page::all() {
+        let scripts =
+            page.blocks().filter(|(language, _)| ["sh", "bash", "console", "ini"].contains(language));
+        for words in scripts.flat_map(|(_, script)| commands(script)) {
+            if let Some(arguments) = arguments(&words) {
+                assert_eq!(misuse(&pritok, &arguments).await, None, "{words:?} in {:?}", page.path);
+                count += 1;
+            }
+            for script in words.iter().filter(|word| word.starts_with("scripts/")) {
+                assert!(project_root().join(script).is_file(), "{script} in {:?}", page.path);
+            }
+        }
+        // In a sentence a command may lack its operands, or have a capital word for one.
+        for span in page.prose().flat_map(|text| text.split('`').skip(1).step_by(2)) {
+            let Some(rest) = span.strip_prefix("pritok ") else { continue };
+            let words: Vec<_> = rest.split_whitespace().take_while(|word| !word.starts_with('[')).collect();
+            let complaint = misuse(&pritok, &words).await.unwrap_or_default();
+            let is_unknown = ["unexpected argument", "unrecognized subcommand"]
+                .iter()
+                .any(|text| complaint.contains(text));
+            assert!(!is_unknown, "{span} in {:?}: {complaint}", page.path);
+        }
+    }
+    assert!(count > 30, "{count}");
+}
+
+#[tokio::test]
+async fn every_example_of_settings_is_valid() {
+    let (pritok, mut count) = (bare().await, 0);
+    let deploy = |file| fs::read_to_string(project_root().join("deploy").join(file)).unwrap();
+    let starter = deploy("config/pritok.toml");
+    let uncommented: String =
+        starter.lines().map(|line| line.strip_prefix('#').unwrap_or(line).to_owned() + "\n").collect();
+    let env_lines = deploy("pritok.env.example") + &deploy("compose.yaml").replace(": ", "=");
+    let pages = Page::all();
+    let deployed = [("toml", starter.as_str()), ("toml", &uncommented), ("sh", &env_lines)];
+    for (language, example) in pages.iter().flat_map(Page::blocks).chain(deployed) {
+        let mut pritok = pritok.clone();
+        if language == "toml" {
+            pritok.write_config(example);
+            for (variable, _) in example.split("${").skip(1).filter_map(|rest| rest.split_once('}')) {
+                pritok = pritok.with(variable, "secret");
+            }
+        } else {
+            pritok.write_config("");
+            let words = commands(example).concat();
+            let assignments: Vec<_> = words.iter().filter_map(|word| word.split_once('=')).collect();
+            let assignments: Vec<_> = assignments
+                .into_iter()
+                .filter(|(name, _)| is_variable(name) && !name.starts_with("PRITOK_TEST_"))
+                .collect();
+            if assignments.is_empty() {
+                continue;
+            }
+            pritok = assignments.into_iter().fold(pritok, |pritok, (name, value)| pritok.with(name, value));
+        }
+        assert_valid_settings(pritok, example).await;
+        count += 1;
+    }
+    assert!(count > 10, "{count}");
+}
+
+#[tokio::test]
+async fn the_manual_and_the_help_name_the_same_commands_flags_and_variables() {
+    let (helps, pages) = (helps(&bare().await).await, Page::all());
+    let help: String = helps.iter().map(|(_, help)| help.as_str()).collect();
+    let manual: String = pages.iter().map(|page| page.text.as_str()).collect();
+    for (words, _) in helps.iter().filter(|(words, _)| !words.is_empty()) {
+        let mentions = [words.join(" "), format!("`{}", words.last().unwrap())];
+        assert!(mentions.iter().any(|mention| manual.contains(mention)), "{words:?} is not in the manual");
+    }
+
+    let variables = |text| tokens(text, '_').filter(is_variable).collect::<BTreeSet<_>>();
+    let unlisted = ["CDC1C_ODATA_PASSWORD", "PRITOK_API_TOKEN", "PRITOK_CACHE_DIR", "CDC1C_RUNNER"];
+    let mut documented = variables(&manual);
+    documented.retain(|name| !name.starts_with("PRITOK_TEST_") && !unlisted.contains(name));
+    assert_eq!(documented, variables(&help));
+
+    let flags = |text| {
+        tokens(text, '-')
+            .filter(|word| word.starts_with("--") && word.len() > 2 && !word.ends_with('-'))
+            .collect::<BTreeSet<_>>()
+    };
+    let (known, mentioned) = (flags(&help), flags(&manual));
+    for flag in known.difference(&mentioned) {
+        assert!(
+            manual.contains(&format!("`{}`", flag[2..].replace('-', "_"))),
+            "{flag} is not in the manual"
+        );
+    }
+    // Another program's flag stands in one of the page's examples.
+    for page in &pages {
+        let spans = page.prose().flat_map(|text| text.split('`').skip(1).step_by(2));
+        let is_ours = |span: &&str| {
+            span.starts_with("--")
+                || helps.iter().any(|(words, _)| words.len() == 1 && span.starts_with(&words[0]))
+        };
+        for flag in spans.filter(is_ours).flat_map(flags) {
+            let is_shown = page.blocks().any(|(_, example)| example.contains(flag));
+            assert!(known.contains(flag) || is_shown, "{flag} in {:?}", page.path);
+        }
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let slug = |heading: &str| -> String {
+        let kept = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        kept.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
+    };
+    for page in Page::all() {
+        let links =
+            page.prose().flat_map(|text| text.split("](").skip(1)).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
+            let text = fs::read_to_string(&target).unwrap_or_default();
+            let has_heading =
+                anchor.is_empty() || text.lines().any(|line| line.starts_with('#') && slug(line) == anchor);
+            assert!(target.exists() && has_heading, "{link} in {:?}", page.path);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_monitoring_page_lists_the_real_metrics_and_its_commands_work() {
+    let (site, folder) = (site_with_mart().await, tempfile::tempdir().unwrap());
+    let (_daemon, api) = site.pritok.serve(&[]).await;
+    api.wait_for("/handlers/0/status", "up to date").await;
+    api.wait_for("/level", "ok").await;
+    let script = code_blocks("monitoring.md", "sh").concat().replace("http://127.0.0.1:8080", &api.url);
+    let output = shell(
+        &site,
+        folder.path(),
+        &format!("export no_proxy='*' PRITOK_API_TOKEN={}\n{script}", pritok_e2e::TOKEN),
+    )
+    .await;
+    assert!(output.contains(r#""action":"rebuild""#), "{output}");
+
+    let (served, page) = (api.get("/metrics").await.1, Page::named("monitoring.md").text);
+    let metrics =
+        |text| tokens(text, '_').filter(|word| word.starts_with("pritok_")).collect::<BTreeSet<_>>();
+    assert_eq!(metrics(&page), metrics(&served));
+}
+
+#[tokio::test]
+async fn the_grants_for_operations_are_enough_and_let_an_analyst_read() {
+    let site = Site::trade().await;
+    let suffix = uuid::Uuid::new_v4().simple();
+    let grants = code_blocks("operations.md", "sql").remove(0);
+    site.db
+        .execute(
+            &grants.replace("etl", &format!("etl_{suffix}")).replace("analyst", &format!("analyst_{suffix}")),
+        )
+        .await;
+    let url = format!("postgresql://etl_{suffix}:change-me@{}", site.db.url.split_once('@').unwrap().1);
+    site.put_product(1, "Чайник");
+    site.pritok.with("CDC1C_DB_URL", url).with("CDC1C_DB_SCHEMA", "erp").ok(&["--once"]).await;
+    let reading =
+        format!(r#"SET LOCAL ROLE analyst_{suffix}; SELECT "Description" FROM erp."Catalog_Nomenklatura""#);
+    assert_eq!(site.db.text(&reading).await, "Чайник");
+}
+
+#[tokio::test]
+async fn the_readmes_steps_on_ones_own_base_give_a_first_table_and_the_starter_config_a_mart() {
+    for readme in ["../README.md", "../README.ru.md"] {
+        let site = crate::handlers::cached(Site::trade().await);
+        site.onec.tune(|behaviour| behaviour.credentials = Some(("odata".into(), "secret".into())));
+        site.put_product(1, "Чайник");
+        let steps = code_blocks(readme, "sh").pop().unwrap();
+        let steps = steps
+            .replace("http://server/base", site.onec.url())
+            .replace("postgresql://etl:secret@localhost/warehouse", &site.db.url);
+        let (mut pritok, mut node) = (site.pritok.without(&["CDC1C_QUEUE_GUID"]), String::new());
+        let mut steps = commands(&steps);
+        steps.retain(|words| !words.is_empty());
+        assert_eq!(arguments(&steps.pop().unwrap()).unwrap(), ["--listen", "8080"]);
+        for words in steps {
+            for (name, value) in words.iter().filter_map(|word| word.split_once('=')) {
+                pritok = pritok.with(name, if name == "CDC1C_QUEUE_GUID" { &node } else { value });
+            }
+            if let Some(arguments) = arguments(&words) {
+                node = pritok.ok(&arguments).await.stdout.trim().rsplit('=').next().unwrap().to_owned();
+            }
+        }
+        assert_eq!(site.product_names().await, ["Чайник"]);
+
+        let starter = fs::read_to_string(project_root().join("deploy/config/pritok.toml")).unwrap();
+        pritok.write_config(&starter[starter.find("# [[schedule]]").unwrap()..].replace("\n# ", "\n")[2..]);
+        pritok.drop_plugin(&built_plugin("sql_mart"));
+        let before = everything(&site).await;
+        pritok.ok(&["doctor"]).await.printed("Products");
+        assert_eq!(everything(&site).await, before);
+        site.put_product(1, "Самовар");
+        let _daemon = pritok.serve(&[]).await;
+        site.db.wait_for(r#"SELECT "Description" FROM "Products""#, "Самовар").await;
+    }
+}
