@@ -64,12 +64,13 @@ async fn the_crate_holds_every_file_that_the_build_reads() {
 
     let inputs = fs::read_to_string(Path::new(TARGET_TMP).with_file_name("debug/pritok.d")).unwrap();
     let inputs = inputs.split_once(": ").unwrap().1.replace("\\ ", "\0");
-    let host = project_root().join("host").canonicalize().unwrap();
+    let root = project_root().canonicalize().unwrap();
     let inputs: Vec<_> = inputs.split_whitespace().map(|input| input.replace('\0', " ")).collect();
     assert!(inputs.iter().any(|input| input.ends_with("plugin.wit")), "{inputs:?}");
     for input in inputs {
-        let inside =
-            Path::new(&input).strip_prefix(&host).unwrap_or_else(|_| panic!("{input} lies outside host/"));
+        // The WIT macro reports its file by the far end of the link.
+        let inside = Path::new(&input).strip_prefix(&root).unwrap();
+        let inside = inside.strip_prefix("host").unwrap_or(inside);
         let packed = folder.path().join(inside);
         assert!(
             packed.canonicalize().is_ok_and(|real| real.starts_with(folder.path())),
