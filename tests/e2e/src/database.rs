@@ -4,6 +4,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 use crate::eventually;
 
 /// A new database on the server that `scripts/test` started, and that it removes afterwards.
+#[derive(Clone)]
 pub struct TestDatabase {
     pub url: String,
     pool: PgPool,
@@ -12,8 +13,12 @@ pub struct TestDatabase {
 impl TestDatabase {
     pub async fn create() -> Self {
         let server = std::env::var("PRITOK_TEST_DB_URL").expect("run the tests through scripts/test");
+        Self::create_on(&server).await
+    }
+
+    pub async fn create_on(server: &str) -> Self {
         let name = format!("test_{}", uuid::Uuid::new_v4().simple());
-        let mut admin = PgConnection::connect(&server).await.expect("the test server");
+        let mut admin = PgConnection::connect(server).await.expect("the test server");
         admin.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.expect("a new database");
         let url = format!("{}/{name}", server.rsplit_once('/').expect("a URL with a database").0);
         let pool = PgPoolOptions::new().max_connections(3).connect_lazy(&url).expect("a valid URL");

@@ -2,12 +2,14 @@
 
 mod api;
 mod browser;
+mod clinic;
 mod database;
 pub mod manual;
 mod mirror;
 mod program;
 mod relay;
 mod site;
+mod sqlserver;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,10 +17,12 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, TOKEN};
 pub use browser::Browser;
+pub use clinic::{Clinic, Journal};
 pub use database::TestDatabase;
 pub use program::{Finished, Pritok, Running, Usage};
 pub use relay::Relay;
 pub use site::{DATE, Site};
+pub use sqlserver::{Session, SqlServer};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(90);

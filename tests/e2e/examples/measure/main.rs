@@ -3,6 +3,7 @@
 mod handlers;
 mod loads;
 mod metadata;
+mod sqlserver;
 
 #[tokio::main]
 async fn main() {
@@ -19,6 +20,9 @@ async fn main() {
     }
     if wants("load") {
         loads::memory().await;
+    }
+    if wants("sqlserver") {
+        sqlserver::first_load().await;
     }
     if wants("scanning") {
         loads::scanning().await;

@@ -12,5 +12,6 @@ mod quarantine;
 mod recordings;
 mod reshaping;
 mod service_tables;
+mod sqlserver;
 mod values;
 mod volume;

@@ -27,7 +27,7 @@ pub struct Depot {
 }
 
 /// Shared, so that each plugin is compiled once for all the tests.
-fn with_cache(pritok: &Pritok) -> Pritok {
+pub fn with_cache(pritok: &Pritok) -> Pritok {
     pritok.with("PRITOK_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins").display())
 }
 
