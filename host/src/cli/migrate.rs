@@ -3,6 +3,7 @@
 use super::output;
 use crate::config::Settings;
 use crate::error::Result;
+use crate::sqlserver;
 use crate::status::Observer;
 use crate::warehouse::state::migrations::{self, Pending};
 
@@ -18,10 +19,21 @@ pub struct Arguments {
 pub async fn run(Arguments { dry_run, json }: Arguments, settings: &Settings) -> Result<()> {
     let (observer, mut all) = (Observer::new(settings), Vec::new());
     for db in observer.databases().await? {
-        let pending = match dry_run {
+        let mut pending = match dry_run {
             true => Pending::find(db, &mut db.connect("migrations").await?).await?,
             false => migrations::migrate(db).await?,
         };
+        for source in observer.servers_of(db) {
+            if !sqlserver::is_set_up(db, source).await? {
+                let schema = &source.state_schema;
+                pending.steps.push(format!(
+                    "Create or complete {schema}.migration_tables and {schema}.migration_state"
+                ));
+            }
+            if !dry_run {
+                sqlserver::set_up(db, source).await?;
+            }
+        }
         if !json {
             report(&pending, dry_run);
         }

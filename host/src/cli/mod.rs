@@ -28,7 +28,7 @@ use crate::daemon::{self, Part, RunOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry;
 
-/// Keeps a PostgreSQL warehouse in step with 1C:Enterprise and runs WebAssembly handlers over what changed.
+/// Keeps a PostgreSQL warehouse in step with 1C:Enterprise and SQL Server, and runs WebAssembly handlers over what changed.
 #[derive(Parser)]
 #[command(name = "pritok", version)]
 struct Cli {

@@ -9,7 +9,7 @@ use super::output;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::status::problems::Level;
-use crate::status::{LoadState, Object, Observer, Status, spoken};
+use crate::status::{LoadState, Object, Observer, Status, Table, spoken};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,6 +67,13 @@ fn report_tables(status: &Status) {
         vec![one.object.clone(), one.schema.clone(), rows, changed, load(one, ago(one.last_full_load_dt))]
     });
     section(&["OBJECT", "SCHEMA", "ROWS", "CHANGED", "FULL LOAD"], objects.collect());
+    let tables = status.tables.iter().map(|Table { schema, state, .. }| {
+        let outcome = state.status.clone().filter(|_| state.enabled);
+        let outcome =
+            outcome.unwrap_or_else(|| if state.enabled { "waiting" } else { "disabled" }.to_owned());
+        vec![state.source_table.clone(), schema.clone(), ago(state.last_success_at), outcome]
+    });
+    section(&["TABLE", "SCHEMA", "LAST SUCCESS", "STATUS"], tables.collect());
     let handlers = status.handlers.iter().map(|one| {
         vec![
             one.name.clone(),

@@ -84,15 +84,17 @@ impl Settings {
     /// How many jobs of one process can be at work at once, as far as the settings tell.
     pub fn jobs(&self) -> usize {
         let workers = if self.exchanges.is_empty() { 0 } else { self.full_load_workers };
-        self.exchanges.len() + workers + self.schedules.len() + self.handlers.instances.len()
+        let tables: usize = self.sqlservers.iter().map(|source| 1 + source.workers).sum();
+        self.exchanges.len() + workers + tables + self.schedules.len() + self.handlers.instances.len()
     }
 
-    /// The default warehouse, and each other that an exchange or a handler names.
+    /// The default warehouse, and each other that a source or a handler names.
     pub fn warehouses(&self) -> Vec<DatabaseSettings> {
         let of_exchanges = self.exchanges.iter().map(|exchange| exchange.database.schema.as_deref());
+        let of_servers = self.sqlservers.iter().map(|source| source.database.schema.as_deref());
         let of_handlers = self.handlers.instances.iter().map(|instance| instance.schema.as_deref());
         let mut warehouses: Vec<DatabaseSettings> = Vec::new();
-        for schema in [None].into_iter().chain(of_exchanges).chain(of_handlers) {
+        for schema in [None].into_iter().chain(of_exchanges).chain(of_servers).chain(of_handlers) {
             let database = self.database_in(schema);
             if warehouses.iter().all(|other| other.schema != database.schema) {
                 warehouses.push(database);
@@ -105,6 +107,7 @@ impl Settings {
         let size = (self.jobs() + 2).clamp(4, LARGEST_POOL) as u32;
         self.database.pool_size = size;
         self.exchanges.iter_mut().for_each(|exchange| exchange.database.pool_size = size);
+        self.sqlservers.iter_mut().for_each(|source| source.database.pool_size = size);
     }
 
     fn resolve(

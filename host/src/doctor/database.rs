@@ -34,7 +34,7 @@ pub async fn check(report: &mut Report, settings: &Settings, findings: &mut Find
             if at == 0 {
                 check_server(report, settings, &mut conn).await?;
             }
-            if check_rights(report, &db, &mut conn).await? {
+            if check_rights(report, settings, &db, &mut conn).await? {
                 check_format(report, &db, &mut conn).await?;
                 findings.databases.insert(warehouse.schema.clone(), db);
             }
@@ -98,16 +98,23 @@ fn connections_needed(settings: &Settings) -> usize {
 }
 
 /// Tells whether the warehouse can be read.
-async fn check_rights(report: &mut Report, db: &Database, conn: &mut PgConnection) -> Result<bool> {
+async fn check_rights(
+    report: &mut Report,
+    settings: &Settings,
+    db: &Database,
+    conn: &mut PgConnection,
+) -> Result<bool> {
     let mut is_sound = true;
     let temp_schema = db.settings().temp_schema.as_deref().filter(|temp| *temp != db.schema());
-    for schema in [db.schema()].into_iter().chain(temp_schema) {
+    let sources = settings.sqlservers.iter().filter(|source| source.database.schema == db.settings().schema);
+    let state_schemas: Vec<_> = sources.map(|source| source.state_schema.as_str()).collect();
+    for schema in [db.schema()].into_iter().chain(temp_schema).chain(state_schemas) {
         let (login, may_create, may_use, foreign): (String, bool, Option<bool>, Vec<String>) = sqlx::query_as(
             r"SELECT current_user::text, has_database_privilege(current_database(), 'CREATE'),
                      has_schema_privilege(n.oid, 'USAGE') AND has_schema_privilege(n.oid, 'CREATE'),
                      ARRAY(SELECT DISTINCT pg_get_userbyid(relowner)::text FROM pg_class c
                            WHERE relnamespace = n.oid AND relkind IN ('r', 'p') AND NOT pg_has_role(relowner, 'USAGE')
-                             AND (relname LIKE 'pritok\_%' OR relname IN ('handlers_1c', 'metadata_objects_1c')
+                             AND (relname LIKE 'pritok\_%' OR relname IN ('handlers_1c', 'metadata_objects_1c', 'migration_state')
                                   OR EXISTS (SELECT FROM pg_attribute
                                              WHERE attrelid = c.oid AND attname = 'exchange_message_no')))
               FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = $1",

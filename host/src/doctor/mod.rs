@@ -4,6 +4,7 @@ mod database;
 mod onec;
 mod plugins;
 mod settings;
+mod sqlserver;
 
 use std::collections::HashMap;
 
@@ -23,6 +24,7 @@ pub enum Area {
     #[serde(rename = "1c")]
     #[value(name = "1c")]
     Onec,
+    SqlServer,
     Plugins,
 }
 
@@ -32,6 +34,7 @@ impl Area {
             Self::Settings => "Settings",
             Self::Database => "PostgreSQL",
             Self::Onec => "1C",
+            Self::SqlServer => "SQL Server",
             Self::Plugins => "Plugins",
         }
     }
@@ -123,11 +126,19 @@ pub async fn examine(report: &mut Report, loaded: Result<&Settings, &Error>, env
     let mut findings = Findings::default();
     if report.enter(Area::Database) {
         database::check(report, settings, &mut findings).await;
+    } else if report.only.contains(&Area::SqlServer) {
+        // Its list of tables is in the warehouse.
+        database::check(&mut Report::new(&[], |_| {}), settings, &mut findings).await;
     }
     let asks_1c = report.enter(Area::Onec);
     for exchange in &settings.exchanges {
         let tables = if asks_1c { onec::check(report, settings, exchange, &findings).await } else { None };
         findings.offer(&exchange.database.schema, tables);
+    }
+    let asks_server = report.enter(Area::SqlServer);
+    for source in &settings.sqlservers {
+        let tables = if asks_server { sqlserver::check(report, source, &findings).await } else { None };
+        findings.offer(&source.database.schema, tables);
     }
     if report.enter(Area::Plugins) {
         plugins::check(report, settings, &findings).await;

@@ -23,8 +23,9 @@ pub fn check(report: &mut Report, loaded: Result<&Settings, &Error>, environment
         Err(_) => format!("valid; there is no {}", path.display()),
     });
     check_variables(report, environment, &file.unwrap_or_default());
-    if settings.exchanges.is_empty() {
-        let remedy = "Set CDC1C_ODATA_URL, or run this process with `--only handlers`.";
+    if settings.exchanges.is_empty() && settings.sqlservers.is_empty() {
+        let remedy =
+            "Set CDC1C_ODATA_URL or PRITOK_SQLSERVER_URL, or run this process with `--only handlers`.";
         report.warn("there is no source", remedy);
     }
     if let Some(folder) = settings.exchanges.first().map(|exchange| &exchange.base.spool_dir)

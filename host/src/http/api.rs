@@ -16,16 +16,17 @@ use crate::database::{Database, promptly};
 use crate::error::{Error, ErrorKind};
 use crate::handlers::state::{self, Order};
 use crate::model::names::nearest;
-use crate::retry;
 use crate::status::Status;
 use crate::status::throughput::{self, SPANS, Throughput};
 use crate::warehouse::state::objects;
+use crate::{retry, sqlserver};
 
 pub fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/status", get(status))
         .route("/throughput/{span}", get(throughput))
         .route("/objects/{name}/full-load", post(load_object))
+        .route("/tables/{name}/force-full", post(reload_table))
         .route("/handlers/{name}/{action}", post(order_handler))
 }
 
@@ -132,6 +133,21 @@ async fn load_object(State(server): Shared, Path(typed): Path<String>, place: Pl
     };
     promptly(ordering).await?;
     accepted(db.schema(), &object, "full-load")
+}
+
+async fn reload_table(State(server): Shared, Path(typed): Path<String>, place: Place) -> Accepted {
+    let mut known = Vec::new();
+    for db in server.observer.warehouses().await? {
+        for source in server.observer.servers_of(db) {
+            let tables = promptly(sqlserver::tables(db, source)).await?;
+            known.extend(tables.into_iter().map(|table| (db, table.source_table, Some(table.target_table))));
+        }
+    }
+    let (db, table) = place.choose("table", &typed, known)?;
+    for source in server.observer.servers_of(db) {
+        promptly(sqlserver::order_full_load(db, source, &table)).await?;
+    }
+    accepted(db.schema(), &table, "force-full")
 }
 
 async fn order_handler(

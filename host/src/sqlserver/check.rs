@@ -17,6 +17,7 @@ use crate::retry;
 #[derive(Debug, Clone, Serialize)]
 pub struct TableCheck {
     pub source_table: String,
+    pub target_table: String,
     /// Why the table cannot be copied, with the remedy.
     pub fault: Option<String>,
     pub warnings: Vec<String>,
@@ -37,7 +38,12 @@ pub async fn check(db: &Database, source: &SqlServerSettings) -> Result<Vec<Tabl
             Err(error) if error.kind() == ErrorKind::SqlServerUnreachable => return Err(error),
             Err(error) => (Vec::new(), Some(retry::explain(&error))),
         };
-        checks.push(TableCheck { source_table: row.source_table().to_owned(), fault, warnings });
+        checks.push(TableCheck {
+            source_table: row.source_table().to_owned(),
+            target_table: row.target_table(),
+            fault,
+            warnings,
+        });
     }
     Ok(checks)
 }

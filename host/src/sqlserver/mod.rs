@@ -23,7 +23,7 @@ mod verify;
 
 pub use check::{TableCheck, check};
 pub use run::Synced;
-pub use state::set_up;
+pub use state::{is_set_up, set_up};
 pub use status::{TableStatus, order_full_load, tables};
 
 use crate::config::SqlServerSettings;

@@ -21,6 +21,7 @@ use crate::coordination::priority;
 use crate::database::promptly;
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry::{self, Backoff, Retry};
+use crate::warehouse::state::jobs::{self, Job};
 use crate::warehouse::state::log;
 
 /// The list is edited by hand, so nothing announces a change.
@@ -54,14 +55,27 @@ pub(super) fn due_at(
     now: DateTime<Utc>,
 ) -> DateTime<Utc> {
     let is_waiting = |last: &DateTime<Utc>| *last <= now && !state.is_ordered() && !state.has_failed();
-    // A timetable that is at fault is reported by a run.
-    let (Some(last), Ok(own)) = (state.last_run_at.filter(is_waiting), row.timetable()) else { return now };
-    match own.or(settings.cron.clone().map(Timetable::Cron)).unwrap_or(Timetable::Every(settings.interval)) {
-        Timetable::Every(interval) => last + interval,
-        Timetable::Cron(cron) => cron
-            .next_after(&last.with_timezone(&Local))
-            .map_or(DateTime::<Utc>::MAX_UTC, |next| next.to_utc()),
-    }
+    state.last_run_at.filter(is_waiting).and_then(|last| next_turn(settings, row, last)).unwrap_or(now)
+}
+
+/// `None` where the timetable is at fault, which a run reports.
+pub(super) fn next_turn(
+    settings: &SqlServerSettings,
+    row: &TableRow,
+    last: DateTime<Utc>,
+) -> Option<DateTime<Utc>> {
+    let own = row.timetable().ok()?;
+    Some(
+        match own
+            .or(settings.cron.clone().map(Timetable::Cron))
+            .unwrap_or(Timetable::Every(settings.interval))
+        {
+            Timetable::Every(interval) => last + interval,
+            Timetable::Cron(cron) => cron
+                .next_after(&last.with_timezone(&Local))
+                .map_or(DateTime::<Utc>::MAX_UTC, |next| next.to_utc()),
+        },
+    )
 }
 
 impl Source<'_> {
@@ -245,6 +259,7 @@ impl Source<'_> {
                 }
             }
         }
+        jobs::note(db, Job::Table(target), outcome.as_ref().err()).await;
         outcome
     }
 }

@@ -69,7 +69,7 @@ pub async fn set_up(db: &Database, source: &SqlServerSettings) -> Result<()> {
     let mut tx = migrations::begin(db, &mut conn).await?;
     migrations::ensure_schema(&mut tx, schema).await?;
     run(&mut tx, format!("SET LOCAL search_path = {}", ident(schema))).await?;
-    let series = Series { schema, record: "pritok_sqlserver_migrations", scripts: MIGRATIONS };
+    let series = series(source);
     for done in series.version(&mut tx).await?..MIGRATIONS.len() {
         series.apply_next(&mut tx, done).await?;
     }
@@ -88,6 +88,14 @@ pub async fn set_up(db: &Database, source: &SqlServerSettings) -> Result<()> {
     }
     tx.commit().await?;
     Ok(conn.close().await?)
+}
+
+pub async fn is_set_up(db: &Database, source: &SqlServerSettings) -> Result<bool> {
+    Ok(series(source).version(&mut *db.pool().acquire().await?).await? == MIGRATIONS.len())
+}
+
+fn series(source: &SqlServerSettings) -> Series<'_> {
+    Series { schema: &source.state_schema, record: "pritok_sqlserver_migrations", scripts: MIGRATIONS }
 }
 
 impl Ledger {

@@ -4,13 +4,14 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 use serde::Serialize;
 
 use super::definition::TableRow;
+use super::schedule::next_turn;
 use super::state::{Ledger, State};
 use super::{name, refusal};
 use crate::config::SqlServerSettings;
 use crate::database::Database;
 use crate::error::Result;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct TableStatus {
     pub source_table: String,
     pub target_table: String,
@@ -22,6 +23,8 @@ pub struct TableStatus {
     pub last_run_at: Option<DateTime<Utc>>,
     /// When the last successful run began: what the source had committed by then is in the warehouse.
     pub last_success_at: Option<DateTime<Utc>>,
+    /// When the run after that one was or is due.
+    pub due_at: Option<DateTime<Utc>>,
     pub loaded_at: Option<DateTime<Utc>>,
     /// By the last run.
     pub rows_copied: Option<i64>,
@@ -31,7 +34,7 @@ pub struct TableStatus {
 }
 
 impl TableStatus {
-    fn of((row, state): (TableRow, State)) -> Self {
+    fn of(source: &SqlServerSettings, (row, state): (TableRow, State)) -> Self {
         Self {
             source_table: row.source_table().to_owned(),
             target_table: row.target_table(),
@@ -42,6 +45,7 @@ impl TableStatus {
             error: state.error,
             last_run_at: state.last_run_at,
             last_success_at: state.last_success_at,
+            due_at: state.last_success_at.and_then(|last| next_turn(source, &row, last)),
             loaded_at: state.loaded_at,
             rows_copied: state.rows_copied,
             last_x_datetime: state.last_x_datetime,
@@ -71,7 +75,7 @@ pub async fn tables(db: &Database, source: &SqlServerSettings) -> Result<Vec<Tab
     if !ledger.exists(&mut conn).await? {
         return Ok(Vec::new());
     }
-    Ok(ledger.list(&mut conn).await?.into_iter().map(TableStatus::of).collect())
+    Ok(ledger.list(&mut conn).await?.into_iter().map(|listed| TableStatus::of(source, listed)).collect())
 }
 
 /// Leaves an order for the table's next run, which a daemon starts at once. Gives the target's

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::problems::Level;
-use super::{LoadState, Object, Source, Status, Total};
+use super::{LoadState, Object, Source, Status, Table, Total};
 use crate::handlers::state::Status as Handler;
 
 /// A family's name after `pritok_`, its help, and its value for one item.
@@ -12,7 +12,7 @@ type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 #[rustfmt::skip]
 const OF_SOURCES: &[Family<Source>] = &[
     ("source_age_seconds", "Time since the moment up to which every change is stored", |one| one.age_seconds),
-    ("source_stale", "1 if that is over two polls and five minutes", |one| flag(one.is_stale)),
+    ("source_stale", "1 if its next cycle is long overdue", |one| flag(one.is_stale)),
     ("source_has_reader", "1 if a process holds the node", |one| flag(one.has_reader)),
     ("source_failing", "1 if its last cycle failed", |one| flag(one.error.is_some())),
     ("source_message_number", "The last acknowledged package", |one| Some(one.received_no as f64)),
@@ -28,6 +28,13 @@ const OF_OBJECTS: &[Family<Object>] = &[
     ("load_last_timestamp_seconds", "When the last whole load ended", |one| Some(one.last_full_load_dt?.timestamp() as f64)),
     ("load_last_duration_seconds", "Time that it took", |one| Some(one.last_full_load_minutes? * 60.0)),
     ("load_last_rows_modified", "Rows that it had to change", |one| Some(one.last_full_load_rows_modified? as f64)),
+];
+
+#[rustfmt::skip]
+const OF_TABLES: &[Family<Table>] = &[
+    ("table_age_seconds", "Time since the start of its last successful run", |one| one.age_seconds.filter(|_| one.state.enabled)),
+    ("table_stale", "1 if its next run is long overdue", |one| flag(one.is_stale)),
+    ("table_failing", "1 if its last run failed", |one| flag(one.state.enabled && one.state.error.is_some())),
 ];
 
 #[rustfmt::skip]
@@ -64,6 +71,9 @@ pub fn render(read: Option<(&Status, &[Total])>) -> String {
     });
     out.families(OF_OBJECTS, &status.objects, |one| {
         vec![("schema", one.schema.clone()), ("object", one.object.clone())]
+    });
+    out.families(OF_TABLES, &status.tables, |one| {
+        vec![("schema", one.schema.clone()), ("table", one.state.target_table.clone())]
     });
     out.families(OF_HANDLERS, &status.handlers, |one| {
         vec![("schema", one.schema.clone()), ("handler", one.name.clone())]

@@ -14,8 +14,10 @@ pub use observer::Observer;
 use problems::{Level, Problem};
 
 use crate::handlers;
+use crate::sqlserver::TableStatus;
 
-/// A source may be this much older than two of its polls before it counts as stale.
+/// A source is stale once its turn is overdue by one more turn, of at most an hour, and five minutes.
+const LONGEST_MISSED_SECONDS: f64 = 3600.0;
 const STALE_MARGIN_SECONDS: f64 = 300.0;
 
 #[derive(Debug, Default, Serialize)]
@@ -30,6 +32,7 @@ pub struct Status {
     pub schemas: Vec<String>,
     pub sources: Vec<Source>,
     pub objects: Vec<Object>,
+    pub tables: Vec<Table>,
     pub handlers: Vec<handlers::state::Status>,
     pub quarantine: Vec<Quarantine>,
     #[serde(skip)]
@@ -88,6 +91,20 @@ pub enum LoadState {
     Loaded,
 }
 
+/// A table that is copied from SQL Server.
+#[derive(Debug, Default, Serialize)]
+pub struct Table {
+    pub schema: String,
+    /// The server and its database.
+    pub source: String,
+    /// Some daemon follows the source now.
+    pub has_reader: bool,
+    pub age_seconds: Option<f64>,
+    pub is_stale: bool,
+    #[serde(flatten)]
+    pub state: TableStatus,
+}
+
 /// The waiting entries of one object.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Quarantine {
@@ -127,7 +144,7 @@ pub struct Total {
 }
 
 fn is_stale(age_seconds: Option<f64>, pace: f64) -> bool {
-    age_seconds.is_some_and(|age| age > 2.0 * pace + STALE_MARGIN_SECONDS)
+    age_seconds.is_some_and(|age| age > pace + pace.min(LONGEST_MISSED_SECONDS) + STALE_MARGIN_SECONDS)
 }
 
 /// A length of time as people say it.

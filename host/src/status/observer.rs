@@ -3,7 +3,7 @@
 use tokio::sync::OnceCell;
 
 use super::{Status, Total, problems, reading};
-use crate::config::{Mode, Settings};
+use crate::config::{Mode, Settings, SqlServerSettings};
 use crate::database::{Database, DatabaseSettings, promptly};
 use crate::error::{Error, ErrorKind, Result};
 use crate::warehouse::state::migrations;
@@ -47,6 +47,13 @@ impl Observer {
         Ok(current)
     }
 
+    /// The SQL Server sources that fill a warehouse.
+    pub fn servers_of<'a>(&'a self, db: &'a Database) -> impl Iterator<Item = &'a SqlServerSettings> {
+        let default = self.databases.get().and_then(|all| all.first()).map(Database::schema);
+        let sources = self.settings.sqlservers.iter();
+        sources.filter(move |source| source.database.schema.as_deref().or(default) == Some(db.schema()))
+    }
+
     /// Fails unless PostgreSQL answers and has a warehouse to work on.
     pub async fn check_ready(&self) -> Result<()> {
         match self.warehouses().await?.is_empty() {
@@ -60,6 +67,9 @@ impl Observer {
             Status { version: env!("CARGO_PKG_VERSION"), at: chrono::Utc::now(), ..Status::default() };
         for db in self.warehouses().await? {
             promptly(reading::add(&mut status, db)).await?;
+            for source in self.servers_of(db) {
+                promptly(reading::add_tables(&mut status, db, source)).await?;
+            }
         }
         let default_schema = self.databases().await?.first().map(Database::schema).unwrap_or_default();
         reading::add_configured(&mut status, &self.settings, default_schema);

@@ -1,13 +1,15 @@
 //! What in a status needs a person, and what that person should do. No I/O.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Source, Status, spoken};
+use super::{Source, Status, Table, spoken};
 use crate::handlers;
 
 const LONG_LAG_SECONDS: f64 = 900.0;
+const NAMES_SHOWN: usize = 5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -56,6 +58,19 @@ pub fn find(status: &Status, expects_daemon: bool) -> Vec<Problem> {
     for source in &status.sources {
         add(&source.schema, &source.plan, source.error.as_ref(), of_source(source, expects_daemon));
     }
+    // A server that is down fails all its tables alike, which is one problem.
+    let mut alike: BTreeMap<_, Vec<&Table>> = BTreeMap::new();
+    for table in status.tables.iter().filter(|table| table.state.enabled) {
+        let is_unread = !table.has_reader && (expects_daemon || table.is_stale);
+        if table.state.error.is_some() || table.is_stale || is_unread {
+            alike.entry((&table.schema, table.state.error.as_ref(), is_unread)).or_default().push(table);
+        }
+    }
+    for ((schema, error, is_unread), tables) in alike {
+        let names = tables.iter().take(NAMES_SHOWN).map(|table| table.state.source_table.as_str());
+        let names = names.chain((tables.len() > NAMES_SHOWN).then_some("…")).collect::<Vec<_>>().join(", ");
+        add(schema, &names, error, Some(of_tables(&tables, &names, error.is_some(), is_unread)));
+    }
     for handler in status.handlers.iter().filter(|handler| handler.enabled) {
         add(&handler.schema, &handler.name, handler.last_error.as_ref(), of_handler(handler, expects_daemon));
     }
@@ -103,6 +118,24 @@ fn of_source(source: &Source, expects_daemon: bool) -> Option<Finding> {
     } else {
         return None;
     })
+}
+
+fn of_tables(tables: &[&Table], names: &str, has_error: bool, is_unread: bool) -> Finding {
+    let is_behind = tables.iter().any(|table| table.is_stale || table.age_seconds.is_none());
+    let level = if is_behind { Level::Failing } else { Level::Warning };
+    if has_error {
+        (
+            level,
+            "table_failing",
+            format!("Copying {names} from SQL Server is failing"),
+            "Mend the cause; Pritok tries again by itself.",
+        )
+    } else if is_unread {
+        (level, "table_unread", format!("No process is copying {names} from SQL Server"), "Start `pritok`.")
+    } else {
+        let remedy = "A run is long, or waits for a free worker. See the log, or raise sqlserver_workers.";
+        (level, "table_stale", format!("Copying {names} from SQL Server is behind"), remedy)
+    }
 }
 
 fn of_handler(handler: &handlers::state::Status, expects_daemon: bool) -> Option<Finding> {

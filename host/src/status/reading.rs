@@ -1,16 +1,17 @@
 //! The queries behind the status.
 
+use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use sqlx::AssertSqlSafe;
 use sqlx::types::Json;
 
-use super::{Job, Source, Status, is_stale};
-use crate::config::Settings;
-use crate::coordination::locks::Lock;
+use super::{Job, Source, Status, Table, is_stale};
+use crate::config::{Settings, SqlServerSettings};
+use crate::coordination::locks::{self, Lock};
 use crate::database::Database;
 use crate::error::Result;
-use crate::handlers;
 use crate::warehouse::state::nodes::NodeRecord;
+use crate::{handlers, sqlserver};
 
 const SOURCES: &str = "
     SELECT current_schema() AS schema, plan, node, received_no, caught_up_at, last.*,
@@ -61,6 +62,20 @@ pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
     status.handlers.extend(handlers::state::list(db).await?);
     status.quarantine.extend(rows(db, QUARANTINE).await?);
     status.schemas.push(db.schema().to_owned());
+    Ok(())
+}
+
+/// Adds the tables of one SQL Server source.
+pub async fn add_tables(status: &mut Status, db: &Database, source: &SqlServerSettings) -> Result<()> {
+    let has_reader = locks::is_held(db, Lock::Source(&source.state_schema)).await?;
+    for state in sqlserver::tables(db, source).await? {
+        let seconds = |from: DateTime<Utc>, to: DateTime<Utc>| (to - from).as_seconds_f64().max(0.0);
+        let age_seconds = state.last_success_at.map(|last| seconds(last, status.at));
+        let pace = state.last_success_at.zip(state.due_at).map_or(0.0, |(last, due)| seconds(last, due));
+        let is_stale = state.enabled && is_stale(age_seconds, pace);
+        let (schema, source) = (db.schema().to_owned(), source.address.label());
+        status.tables.push(Table { schema, source, has_reader, age_seconds, is_stale, state });
+    }
     Ok(())
 }
 

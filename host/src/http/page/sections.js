@@ -7,7 +7,8 @@
  *   load: "never" | "queued" | "loading" | "paused" | "failed" | "loaded", entries_read: ?number, entries_expected: ?number,
  *   last_full_load_dt: ?string, last_full_load_rows_modified: ?number }} OnecObject
  * @typedef {{ schema: string, source: string, source_table: string, target_table: string, mode: string, enabled: boolean,
- *   error: ?string, last_success_at: ?string, rows_copied: ?number, full_load_is_ordered: boolean, is_stale: boolean }} Table
+ *   error: ?string, last_success_at: ?string, rows_copied: ?number, full_load_is_ordered: boolean, is_stale: boolean,
+ *   has_reader: boolean }} Table
  * @typedef {{ schema: string, name: string, plugin_version: ?string, on: string[], writes: string[], enabled: boolean,
  *   has_runner: boolean, waiting_for: string[], last_error: ?string, is_rebuilding: boolean, rebuild_cursor: ?string,
  *   lag_seconds: number, last_full_rebuild_dt: ?string }} Handler
@@ -72,6 +73,7 @@ function sourceState({ error, has_reader, is_stale, caught_up_at }) {
 /** @param {Table[]} tables */
 function tablesState(tables) {
   if (tables.some((one) => one.error)) return badge("failing", "failed");
+  if (tables.some((one) => !one.has_reader)) return badge("warning", "unread");
   if (tables.some((one) => one.is_stale)) return badge("failing", "stale");
   return tables.every((one) => one.last_success_at) ? badge("ok", "fresh") : badge("busy", "starting");
 }
@@ -84,7 +86,7 @@ function sourcesSection(status) {
       ["node", el("code", source.node)],
     ]),
   );
-  const enabled = (status.tables ?? []).filter((one) => one.enabled);
+  const enabled = status.tables.filter((one) => one.enabled);
   const servers = [...new Set(enabled.map((one) => one.source))].map((source) => {
     const tables = enabled.filter((one) => one.source === source);
     const since = earliest(tables.map((one) => one.last_success_at));
@@ -140,7 +142,7 @@ function objectsTable(status, filter) {
 
 /** @param {Status} status */
 function tablesSection(status) {
-  const rows = (status.tables ?? []).map((one) => {
+  const rows = status.tables.map((one) => {
     const mode = `mode-${one.mode}`;
     const ordered = one.full_load_is_ordered && badge("busy", "reloadOrdered");
     return [

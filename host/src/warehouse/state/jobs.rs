@@ -15,6 +15,8 @@ pub enum Job<'a> {
     Exchange(&'a str, Duration),
     /// Loading an object in full.
     Load(&'a str),
+    /// Copying a table from SQL Server.
+    Table(&'a str),
     /// Loading the files of a plugins folder.
     Plugins(&'a str),
 }
@@ -29,6 +31,7 @@ pub async fn note(db: &Database, job: Job<'_>, failure: Option<&Error>) {
     let (kind, name, pace) = match job {
         Job::Exchange(name, pace) => ("exchange", name, Some(pace.as_secs_f64())),
         Job::Load(name) => ("load", name, None),
+        Job::Table(name) => ("table", name, None),
         Job::Plugins(name) => ("plugins", name, None),
     };
     let noting = sqlx::query(

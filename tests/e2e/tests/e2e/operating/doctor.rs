@@ -10,7 +10,7 @@ use super::{everything, new_login, site_with_mart};
 use crate::handlers::probe::probe;
 
 /// Each failure must come with a remedy, and the report must hold these texts.
-async fn failing(pritok: &Pritok, texts: &[&str]) {
+pub async fn failing(pritok: &Pritok, texts: &[&str]) {
     let report = pritok.run(&["doctor", "--json"]).await.exited(1);
     for check in report.json().as_array().unwrap().iter().filter(|check| check["outcome"] != "ok") {
         assert_ne!(check["remedy"], "", "{check}");

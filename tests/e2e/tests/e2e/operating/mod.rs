@@ -9,6 +9,7 @@ mod nodes;
 mod page;
 mod server;
 mod status;
+mod tables;
 mod takeover;
 mod typed_settings;
 

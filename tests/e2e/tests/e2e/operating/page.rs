@@ -9,7 +9,7 @@ use super::{MART, site_with_mart, spoil_a_product};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='run'">"#;
 
-async fn save(browser: &Browser, name: &str) {
+pub async fn save(browser: &Browser, name: &str) {
     browser
         .save_screenshot(1280, &Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("page-{name}.png")))
         .await;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{MART, site_with_mart, spoil_a_product, write_history};
 
 /// Waits until the problems are these, each as `level code`.
-async fn wait_for_problems(pritok: &Pritok, expected: &[&str]) -> Value {
+pub async fn wait_for_problems(pritok: &Pritok, expected: &[&str]) -> Value {
     eventually(async || {
         let status = pritok.ok(&["status", "--json"]).await.json();
         let named =
