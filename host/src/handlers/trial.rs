@@ -106,7 +106,7 @@ impl Trial<'_> {
                 "UPDATE {sample} SET {MERGED_ON} = clock_timestamp(); INSERT INTO {source} TABLE {sample}"
             );
             self.check(format!("rows of {table} arrive late"), Some(withhold), deliver).await?;
-            if !has_flag(&mut self.tx.session.lock().await.conn, &source).await? {
+            if !has_flag(self.tx.session.lock().await.conn(), &source).await? {
                 continue;
             }
             let flag = format!(
