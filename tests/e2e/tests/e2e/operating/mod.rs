@@ -2,11 +2,14 @@
 
 mod doctor;
 mod failover;
+mod installing;
 mod logs;
+mod manual;
 mod nodes;
 mod page;
 mod server;
 mod status;
+mod tables;
 mod takeover;
 mod typed_settings;
 
