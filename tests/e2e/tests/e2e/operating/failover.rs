@@ -84,7 +84,9 @@ async fn a_process_frozen_inside_copy_is_replaced_within_a_minute_and_does_no_ha
     let frozen = site.pritok.with("CDC1C_DB_URL", &relay.url).start(&[]);
     site.db.wait_for("SELECT count(*) FROM pritok_leases", "2").await;
     let second = standby(&site).await;
-    let product = |number| (PRODUCTS, presets::product(&guid(number), &number.to_string(), "Застывший", ""));
+    let product = |number| {
+        (PRODUCTS, presets::product(&guid(number), &number.to_string(), &"Застывший".repeat(100), ""))
+    };
     site.onec.write_all((2..1000).map(product));
     site.db.wait_for(IN_COPY, "1").await;
     frozen.signal("STOP");
@@ -108,7 +110,12 @@ async fn a_frozen_load_that_nobody_stands_by_for_does_not_block_the_exchange_for
     let pritok = site.pritok.with("PRITOK_LEASE_TIME", 3);
     site.put_product(1, "old");
     site.once().await;
-    write_history(&site, 2..3000);
+    for number in 2..100 {
+        site.onec.write_unregistered(
+            PRODUCTS,
+            presets::product(&guid(number), "99999", &"Старый".repeat(3000), ""),
+        );
+    }
     let relay = Relay::stalling_after(&site.db, COPY_OF_PRODUCTS).await;
     let load = pritok.with("CDC1C_DB_URL", &relay.url).start(&["full-load", PRODUCTS]);
     site.db.wait_for(IN_COPY, "1").await;

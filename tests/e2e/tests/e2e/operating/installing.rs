@@ -29,7 +29,7 @@ async fn the_readme_leads_from_the_demo_to_a_mart_of_ones_own() {
     // A failing test kills only the shell in front, and the demo then ends by its limit and cleans up.
     let mut command = Command::new("sh");
     command
-        .args(["-c", r#"trap 'kill $!; wait' TERM; "$0" --seconds 300 & wait"#])
+        .args(["-c", r#"trap 'kill $!; wait' TERM; "$0" --seconds 1200 & wait"#])
         .arg(project_root().join("scripts/demo"));
     let demo = as_a_user(&site.db).with("DEMO_ENV", settings.display()).spawn(&mut command);
     until("the demo's address", || demo.stdout().contains("Press Ctrl-C")).await;

@@ -180,7 +180,12 @@ async fn the_manual_and_the_help_name_the_same_commands_flags_and_variables() {
     let unlisted = ["CDC1C_ODATA_PASSWORD", "PRITOK_API_TOKEN", "PRITOK_CACHE_DIR", "CDC1C_RUNNER"];
     let mut documented = variables(&manual);
     documented.retain(|name| !name.starts_with("PRITOK_TEST_") && !unlisted.contains(name));
-    assert_eq!(documented, variables(&help));
+    assert_eq!(documented.difference(&variables(&help)).collect::<Vec<_>>(), [&""; 0]);
+    // A page may give the keys, and the rule that makes variables of them.
+    for variable in variables(&help).difference(&documented) {
+        let key = variable.trim_start_matches("PRITOK_").to_lowercase();
+        assert!(manual.contains(&format!("`{key}`")), "{variable} is not in the manual");
+    }
 
     let flags = |text| {
         tokens(text, '-')
