@@ -3,11 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use pritok_e2e::manual::{Page, code_blocks};
-use pritok_e2e::{Pritok, Site, TestDatabase, built_plugin, project_root};
-
-use super::{everything, site_with_mart};
-use crate::handlers::commands::shell;
+use pritok_e2e::manual::Page;
+use pritok_e2e::{Pritok, TestDatabase, project_root};
 
 /// What an example may leave to the reader.
 const BASICS: [(&str, &str); 3] = [
@@ -22,7 +19,7 @@ async fn bare() -> Pritok {
 }
 
 /// The simple commands of a script, each as its words, without quotes, comments or redirections.
-fn commands(script: &str) -> Vec<Vec<String>> {
+pub fn commands(script: &str) -> Vec<Vec<String>> {
     let mut commands = Vec::new();
     for line in script.replace("\\\n", " ").lines() {
         let (mut words, mut quote) = (vec![String::new()], None);
@@ -43,7 +40,7 @@ fn commands(script: &str) -> Vec<Vec<String>> {
 }
 
 /// The arguments, if the command runs `pritok`: by itself, from a unit file or in its container.
-fn arguments(words: &[String]) -> Option<Vec<&str>> {
+pub fn arguments(words: &[String]) -> Option<Vec<&str>> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let is_container =
         words.first() == Some(&"docker") && words.contains(&"run") && !words.contains(&"--entrypoint");
@@ -73,7 +70,7 @@ async fn assert_valid_settings(mut pritok: Pritok, example: &str) {
     assert!(report.code == Some(0) && !report.stdout.contains("is not one that"), "{example}\n{report:?}");
 }
 
-fn tokens(text: &str, extra: char) -> impl Iterator<Item = &str> {
+pub fn tokens(text: &str, extra: char) -> impl Iterator<Item = &str> {
     text.split(move |letter: char| !(letter.is_ascii_alphanumeric() || letter == extra))
 }
 
@@ -219,6 +216,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
         let kept = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         kept.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
     };
+    let mut broken = Vec::new();
     for page in Page::all() {
         let links =
             page.prose().flat_map(|text| text.split("](").skip(1)).filter_map(|rest| rest.split(')').next());
@@ -228,82 +226,8 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let text = fs::read_to_string(&target).unwrap_or_default();
             let has_heading =
                 anchor.is_empty() || text.lines().any(|line| line.starts_with('#') && slug(line) == anchor);
-            assert!(target.exists() && has_heading, "{link} in {:?}", page.path);
+            broken.extend((!target.exists() || !has_heading).then(|| format!("{link} in {:?}", page.path)));
         }
     }
-}
-
-#[tokio::test]
-async fn the_monitoring_page_lists_the_real_metrics_and_its_commands_work() {
-    let (site, folder) = (site_with_mart().await, tempfile::tempdir().unwrap());
-    let (_daemon, api) = site.pritok.serve(&[]).await;
-    api.wait_for("/handlers/0/status", "up to date").await;
-    api.wait_for("/level", "ok").await;
-    let script = code_blocks("monitoring.md", "sh").concat().replace("http://127.0.0.1:8080", &api.url);
-    let output = shell(
-        &site,
-        folder.path(),
-        &format!("export no_proxy='*' PRITOK_API_TOKEN={}\n{script}", pritok_e2e::TOKEN),
-    )
-    .await;
-    assert!(output.contains(r#""action":"rebuild""#), "{output}");
-
-    let (served, page) = (api.get("/metrics").await.1, Page::named("monitoring.md").text);
-    let metrics =
-        |text| tokens(text, '_').filter(|word| word.starts_with("pritok_")).collect::<BTreeSet<_>>();
-    assert_eq!(metrics(&page), metrics(&served));
-}
-
-#[tokio::test]
-async fn the_grants_for_operations_are_enough_and_let_an_analyst_read() {
-    let site = Site::trade().await;
-    let suffix = uuid::Uuid::new_v4().simple();
-    let grants = code_blocks("operations.md", "sql").remove(0);
-    site.db
-        .execute(
-            &grants.replace("etl", &format!("etl_{suffix}")).replace("analyst", &format!("analyst_{suffix}")),
-        )
-        .await;
-    let url = format!("postgresql://etl_{suffix}:change-me@{}", site.db.url.split_once('@').unwrap().1);
-    site.put_product(1, "Чайник");
-    site.pritok.with("CDC1C_DB_URL", url).with("CDC1C_DB_SCHEMA", "erp").ok(&["--once"]).await;
-    let reading =
-        format!(r#"SET LOCAL ROLE analyst_{suffix}; SELECT "Description" FROM erp."Catalog_Nomenklatura""#);
-    assert_eq!(site.db.text(&reading).await, "Чайник");
-}
-
-#[tokio::test]
-async fn the_readmes_steps_on_ones_own_base_give_a_first_table_and_the_starter_config_a_mart() {
-    for readme in ["../README.md", "../README.ru.md"] {
-        let site = crate::handlers::cached(Site::trade().await);
-        site.onec.tune(|behaviour| behaviour.credentials = Some(("odata".into(), "secret".into())));
-        site.put_product(1, "Чайник");
-        let steps = code_blocks(readme, "sh").pop().unwrap();
-        let steps = steps
-            .replace("http://server/base", site.onec.url())
-            .replace("postgresql://etl:secret@localhost/warehouse", &site.db.url);
-        let (mut pritok, mut node) = (site.pritok.without(&["CDC1C_QUEUE_GUID"]), String::new());
-        let mut steps = commands(&steps);
-        steps.retain(|words| !words.is_empty());
-        assert_eq!(arguments(&steps.pop().unwrap()).unwrap(), ["--listen", "8080"]);
-        for words in steps {
-            for (name, value) in words.iter().filter_map(|word| word.split_once('=')) {
-                pritok = pritok.with(name, if name == "CDC1C_QUEUE_GUID" { &node } else { value });
-            }
-            if let Some(arguments) = arguments(&words) {
-                node = pritok.ok(&arguments).await.stdout.trim().rsplit('=').next().unwrap().to_owned();
-            }
-        }
-        assert_eq!(site.product_names().await, ["Чайник"]);
-
-        let starter = fs::read_to_string(project_root().join("deploy/config/pritok.toml")).unwrap();
-        pritok.write_config(&starter[starter.find("# [[schedule]]").unwrap()..].replace("\n# ", "\n")[2..]);
-        pritok.drop_plugin(&built_plugin("sql_mart"));
-        let before = everything(&site).await;
-        pritok.ok(&["doctor"]).await.printed("Products");
-        assert_eq!(everything(&site).await, before);
-        site.put_product(1, "Самовар");
-        let _daemon = pritok.serve(&[]).await;
-        site.db.wait_for(r#"SELECT "Description" FROM "Products""#, "Самовар").await;
-    }
+    assert_eq!(broken, [""; 0]);
 }

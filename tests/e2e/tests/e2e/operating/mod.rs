@@ -12,6 +12,7 @@ mod status;
 mod tables;
 mod takeover;
 mod typed_settings;
+mod walkthroughs;
 
 use onec_sim::presets::{self, PRODUCTS};
 use onec_sim::{Fault, RequestKind, guid};
