@@ -17,7 +17,7 @@ use super::intake::{self, Intake};
 use super::paging::Cursor;
 use super::subject::Subject;
 use crate::config::{ExchangeSettings, LoadOptions};
-use crate::coordination::locks::Lock;
+use crate::coordination::locks::{self, Lock};
 use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
@@ -224,6 +224,8 @@ impl<'a> Run<'a> {
 
         // Marks and completion are one transaction, so a load that fails marks nothing.
         let mut storing = Storing::begin(self.db, self.conn, &missing, self.exchange).await?;
+        // Also with nothing to mark: a package that is noting its keys for this load must end first.
+        locks::take(self.db, &mut storing.tx, &[Lock::Object(self.subject.name())]).await?;
         self.load.spare_seen(&mut storing.tx).await?;
         self.report.marked_missing = storing.unskipped().await?;
         quarantine::admit(&mut storing.tx, &missing, self.exchange, 0).await?;

@@ -112,3 +112,24 @@ async fn an_object_has_one_loader_at_a_time() {
     site.pritok.run(&["full-load", PRODUCTS]).await.exited(1).logged("Let the other process finish");
     finish(&site, stale).await;
 }
+
+#[tokio::test]
+async fn a_load_that_ends_during_a_package_leaves_none_of_its_notes_behind() {
+    let site = Site::trade().await;
+    site.put_product(1, "met");
+    site.once().await;
+    drop_product(&site, 1);
+    let gate = hold_reply(&site, RequestKind::Page, 0);
+    let loading = site.pritok.start(&["full-load", PRODUCTS]);
+    gate.reached().await;
+    site.put_product(1, "back");
+    let obstacle = site.db.hold("LOCK handlers_1c IN EXCLUSIVE MODE").await;
+    let exchange = site.pritok.start(&["--once", "--only", "replication"]);
+    site.db.wait_for_blocked(1).await;
+    gate.release();
+    site.db.wait_for_blocked(2).await;
+    drop(obstacle);
+    exchange.finish().await.exited(0);
+    loading.finish().await.exited(0);
+    assert_eq!(site.db.text("SELECT count(*) FROM pritok_load_keys").await, "0");
+}
