@@ -20,7 +20,9 @@ pub async fn measure(samples: &Samples, rows: u64) {
     let pritok = pritok(&db, &server).with("CDC1C_POLL_INTERVAL", 0.05);
     pritok.ok(&["--once"]).await;
     let tables = data_tables(&db, "public").await;
-    join_all(tables.iter().map(|table| fill(&db, table, rows))).await;
+    for pair in tables.chunks(2) {
+        join_all(pair.iter().map(|table| fill(&db, table, rows))).await;
+    }
     db.execute("VACUUM ANALYZE").await;
     db.execute("CHECKPOINT").await;
 
