@@ -123,7 +123,8 @@ async fn retry(
     ids: &[i64],
     json: bool,
 ) -> Result<()> {
-    let base = Base::new(settings.exchange_into(&settings.database.schema)?)?;
+    let exchange = settings.exchange_into(&settings.database.schema)?;
+    let base = Base::new(exchange)?;
     // Those named, and those that stay: the rest are only counted, however many they are.
     let (mut reported, mut counts) = (Vec::new(), BTreeMap::new());
     let mut selection = Selection { limit: Some(RETRIED_AT_ONCE), ..Selection::default() };
@@ -137,7 +138,7 @@ async fn retry(
         let Some(&last) = tried.last() else { break };
         selection.after = last;
         entries.retain(|entry| entry.resolution.is_none());
-        onec::quarantine::retry(&base, db, conn, &entries).await?;
+        onec::quarantine::retry(exchange, &base, db, conn, &entries).await?;
         for entry in find(conn, &tried).await? {
             *counts.entry(state(&entry).to_owned()).or_insert(0) += 1;
             reported.extend((!ids.is_empty() || entry.resolution.is_none()).then_some(entry));

@@ -19,11 +19,13 @@ pub fn row(out: &mut Vec<u8>, fields: usize) {
     out.extend_from_slice(&(fields as i16).to_be_bytes());
 }
 
+#[inline]
 pub fn null(out: &mut Vec<u8>) {
     out.extend_from_slice(&(-1i32).to_be_bytes());
 }
 
 /// A field whose binary form is `value` itself: text, bytea, uuid, a big-endian integer.
+#[inline]
 pub fn bytes(out: &mut Vec<u8>, value: &[u8]) {
     out.extend_from_slice(&(value.len() as i32).to_be_bytes());
     out.extend_from_slice(value);
@@ -36,6 +38,7 @@ pub fn optional_text(out: &mut Vec<u8>, value: Option<&str>) {
     }
 }
 
+#[inline]
 pub fn boolean(out: &mut Vec<u8>, value: bool) {
     bytes(out, &[u8::from(value)]);
 }

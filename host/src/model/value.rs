@@ -44,6 +44,7 @@ impl Value<'_> {
     }
 
     /// Appends the value as a field of a binary `COPY` row.
+    #[inline(always)]
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {
             Self::Null => copy::null(out),
@@ -76,6 +77,7 @@ impl Value<'_> {
 
     /// Where the value ends in a heap row if it follows `offset`, once PostgreSQL has moved out
     /// all that it can.
+    #[inline(always)]
     pub fn heap_end(self, offset: usize) -> usize {
         const LONGEST_INLINE: usize = 24;
         const TOAST_POINTER: usize = 18;

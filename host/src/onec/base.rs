@@ -6,22 +6,18 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::client::{Client, Failure, Request};
+use super::client::{Client, Request};
 use super::metadata::Metadata;
-use super::reply::Reply;
 use crate::config::ExchangeSettings;
 use crate::error::Result;
-use crate::retry::{self, Backoff, Retry};
 
 /// Some changes of type show in no value, so even a `$metadata` that fits is not trusted for ever.
 const TRUSTED_FOR: Duration = Duration::from_secs(3600);
 
-const RETRIES: u32 = 3;
-
 pub struct Base {
     pub(super) client: Client,
-    pub(super) auto_full_load: bool,
-    pace: Duration,
+    /// What pauses between attempts are measured by.
+    pub(super) pace: Duration,
     reading: Mutex<Option<Reading>>,
 }
 
@@ -34,8 +30,11 @@ struct Reading {
 
 impl Base {
     pub fn new(settings: &ExchangeSettings) -> Result<Self> {
-        let ExchangeSettings { auto_full_load, poll_interval: pace, .. } = *settings;
-        Ok(Self { client: Client::new(&settings.base)?, auto_full_load, pace, reading: Mutex::default() })
+        Ok(Self {
+            client: Client::new(&settings.base)?,
+            pace: settings.poll_interval,
+            reading: Mutex::default(),
+        })
     }
 
     /// One for each exchange. Those of one base share its limit on requests.
@@ -50,29 +49,6 @@ impl Base {
             bases.push(base);
         }
         Ok(bases)
-    }
-
-    /// For requests that change nothing: outlasts a few passing faults, but for those that the caller can cure.
-    pub(super) async fn fetch_retrying(
-        &self,
-        request: &Request,
-        is_curable: fn(&Failure) -> bool,
-    ) -> Result<Reply, Failure> {
-        let mut backoff = Backoff::new(self.pace);
-        for _ in 0..RETRIES {
-            let failure = match self.client.fetch(request).await {
-                Err(failure)
-                    if retry::verdict(failure.error.kind()).retry == Retry::Soon && !is_curable(&failure) =>
-                {
-                    failure
-                }
-                outcome => return outcome,
-            };
-            let pause = backoff.pause(Retry::Soon).unwrap_or_default();
-            tracing::warn!("{}; asking again in {pause:.1?}", failure.error);
-            tokio::time::sleep(pause).await;
-        }
-        self.client.fetch(request).await
     }
 
     /// The latest reading, however old.
@@ -127,7 +103,7 @@ impl Base {
 
     async fn read_metadata(&self) -> Result<Metadata> {
         let reply = self.client.fetch(&Request::get("$metadata")).await?;
-        let read = move || Metadata::read(reply.bytes(0..reply.len())).map_err(|fault| reply.refusal(fault));
+        let read = move || Metadata::read(reply.reader()).map_err(|fault| reply.refusal(fault));
         tokio::task::spawn_blocking(read).await?
     }
 }

@@ -152,7 +152,10 @@ impl Client {
 
     /// Succeeds only when the whole body of a successful reply has arrived.
     pub async fn fetch(&self, request: &Request) -> Result<Reply, Failure> {
-        let mut body = ReplyWriter::create(&self.settings.spool_dir)?;
+        self.fetch_into(request, ReplyWriter::create(&self.settings.spool_dir)?).await
+    }
+
+    pub async fn fetch_into(&self, request: &Request, mut body: ReplyWriter) -> Result<Reply, Failure> {
         let _turn = self.turns.acquire().await;
         let start = Instant::now();
         let mut response = self.send(request).await?;

@@ -16,7 +16,7 @@ static METADATA: LazyLock<Metadata> =
 
 fn read(feed: &[u8], metadata: &Metadata, expected: &Expected) -> XmlResult<Feed> {
     let rules = Rules { metadata, refused: &HashMap::new(), max_row_bytes: 1000, expected };
-    atom::read(&Reply::of(feed)?, &rules, Batch::new(&std::env::temp_dir()))
+    atom::read(Reply::of(feed)?.reader(), &rules, Batch::new(&std::env::temp_dir()))
 }
 
 pub fn feed(input: &[u8]) {

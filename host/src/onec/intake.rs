@@ -1,14 +1,14 @@
 //! From a reply to a batch whose tables are ready, with `$metadata` read again where the reply
 //! suggests that it has changed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use sqlx::PgConnection;
 
-use super::atom::{self, Expected, Feed, Notes, Rules};
+use super::atom::{Feed, Notes};
 use super::base::Base;
+use super::decoder::{Arrival, Decoder};
 use super::metadata::Metadata;
 use super::reply::Reply;
 use crate::database::Database;
@@ -27,30 +27,17 @@ pub struct Intake<'a> {
     arrived_at: Instant,
     /// The metadata was asked for after the reply arrived, so it is as good as it can get.
     fresh: bool,
+    reply: Reply,
     decoder: Decoder,
     feed: Feed,
 }
 
-#[derive(Clone)]
-struct Decoder {
-    reply: Arc<Reply>,
-    expected: Expected,
-    metadata: Arc<Metadata>,
-    refused: HashMap<String, String>,
-}
-
 impl<'a> Intake<'a> {
-    /// Reads the whole reply. Nothing is written anywhere.
-    pub async fn read(base: &'a Base, reply: Reply, expected: Expected) -> Result<Self> {
+    /// Reads the reply to its end. Nothing is written anywhere.
+    pub async fn read(base: &'a Base, Arrival { reply, decoder, decoding }: Arrival) -> Result<Self> {
         let arrived_at = Instant::now();
-        let decoder = Decoder {
-            reply: Arc::new(reply),
-            expected,
-            metadata: base.metadata().await?,
-            refused: HashMap::new(),
-        };
-        let feed = decoder.clone().decode(base).await?;
-        let mut intake = Self { base, arrived_at, fresh: false, decoder, feed };
+        let feed = decoding.end(base, &reply).await?;
+        let mut intake = Self { base, arrived_at, fresh: false, reply, decoder, feed };
         if intake.feed.batch.rejected > 0 || base.is_new_drift(&intake.feed.drifted).await {
             intake.refresh().await?;
             base.accept_drift(&intake.feed.drifted).await;
@@ -99,7 +86,11 @@ impl<'a> Intake<'a> {
 
     async fn refuse(&mut self, object: String, reason: String) -> Result<()> {
         self.decoder.refused.insert(object, reason);
-        self.feed = self.decoder.clone().decode(self.base).await?;
+        self.decode_again().await
+    }
+
+    async fn decode_again(&mut self) -> Result<()> {
+        self.feed = self.decoder.begin(self.base, self.reply.reader()).end(self.base, &self.reply).await?;
         Ok(())
     }
 
@@ -111,22 +102,9 @@ impl<'a> Intake<'a> {
     async fn adopt(&mut self, metadata: Arc<Metadata>) -> Result<()> {
         if !Arc::ptr_eq(&metadata, &self.decoder.metadata) {
             self.decoder.metadata = metadata;
-            self.feed = self.decoder.clone().decode(self.base).await?;
+            self.decode_again().await?;
         }
         Ok(())
-    }
-}
-
-impl Decoder {
-    async fn decode(self, base: &Base) -> Result<Feed> {
-        let settings = base.client.settings();
-        let (batch, max_row_bytes) = (Batch::new(&settings.spool_dir), settings.max_row_bytes);
-        let decoding = tokio::task::spawn_blocking(move || {
-            let Self { reply, expected, metadata, refused } = &self;
-            atom::read(reply, &Rules { metadata, refused, max_row_bytes, expected }, batch)
-                .map_err(|fault| reply.refusal(fault))
-        });
-        decoding.await?.map_err(|error| base.client.redact(error))
     }
 }
 

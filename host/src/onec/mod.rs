@@ -4,6 +4,7 @@ mod atom;
 mod base;
 mod client;
 mod complaint;
+mod decoder;
 pub mod exchange;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;

@@ -4,8 +4,10 @@ use sqlx::PgConnection;
 
 use super::atom::Expected;
 use super::base::Base;
+use super::decoder::Arrival;
 use super::intake::Intake;
 use super::reply::{Reply, ReplyWriter};
+use crate::config::ExchangeSettings;
 use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
@@ -19,6 +21,7 @@ use crate::warehouse::store::Storing;
 /// Each entry ends up stored, or stays with its present reason. One that has been resolved
 /// meanwhile is left alone.
 pub async fn retry(
+    settings: &ExchangeSettings,
     base: &Base,
     db: &Database,
     conn: &mut PgConnection,
@@ -29,12 +32,13 @@ pub async fn retry(
         (&one.exchange, one.message_no, &one.envelope) == (&other.exchange, other.message_no, &other.envelope)
     };
     for entries in entries.chunk_by(same_package) {
-        prevail(db, pid, retry_package(base, db, conn, entries)).await?;
+        prevail(db, pid, retry_package(settings, base, db, conn, entries)).await?;
     }
     Ok(())
 }
 
 async fn retry_package(
+    settings: &ExchangeSettings,
     base: &Base,
     db: &Database,
     conn: &mut PgConnection,
@@ -42,7 +46,9 @@ async fn retry_package(
 ) -> Result<()> {
     let Some(Quarantined { exchange, message_no, envelope, .. }) = entries.first() else { return Ok(()) };
     let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
-    let intake = Intake::read(base, feed(base, conn, envelope, &ids).await?, Expected::Package).await?;
+    let arrival =
+        Arrival::of(base, Expected::Package, async |body| feed(body, conn, envelope, &ids).await).await?;
+    let intake = Intake::read(base, arrival).await?;
     let log = LogRows::start(
         conn,
         exchange,
@@ -54,7 +60,7 @@ async fn retry_package(
         let mut storing = Storing::begin(db, conn, batch, exchange).await?;
         quarantine::settle_retry(&mut storing.tx, &ids).await?;
         let merged = storing.merge(*message_no).await?;
-        objects::meet(&mut storing.tx, &batch.objects, base.auto_full_load && *message_no != 0).await?;
+        objects::meet(&mut storing.tx, &batch.objects, settings.auto_full_load && *message_no != 0).await?;
         log.record(&mut storing.tx, &merged).await?;
         log.finish(&mut storing.tx).await?;
         storing.commit(&merged, Cause::Change).await
@@ -63,8 +69,7 @@ async fn retry_package(
 }
 
 /// The entries inside the feed they came in.
-async fn feed(base: &Base, conn: &mut PgConnection, envelope: &str, ids: &[i64]) -> Result<Reply> {
-    let mut feed = ReplyWriter::create(&base.client.settings().spool_dir)?;
+async fn feed(mut feed: ReplyWriter, conn: &mut PgConnection, envelope: &str, ids: &[i64]) -> Result<Reply> {
     feed.write(format!("<{envelope}>").into()).await?;
     let root = envelope.split_whitespace().next().unwrap_or_default();
     for &id in ids {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,13 +36,29 @@ pub struct ReplyWriter {
     /// Where the waiting bytes belong.
     waiting_at: u64,
     writing: Option<JoinHandle<io::Result<()>>>,
+    /// Is told the file's length as it grows.
+    follower: Option<Sender<u64>>,
 }
 
 impl ReplyWriter {
     pub fn create(spool_dir: &Path) -> Result<Self> {
         let file = tempfile::tempfile_in(spool_dir)
             .map_err(|error| Error::spool(error).during(spool_dir.display()))?;
-        Ok(Self { file: Arc::new(file), len: 0, waiting: Vec::new(), waiting_at: 0, writing: None })
+        Ok(Self {
+            file: Arc::new(file),
+            len: 0,
+            waiting: Vec::new(),
+            waiting_at: 0,
+            writing: None,
+            follower: None,
+        })
+    }
+
+    /// A reader that waits for what is still to be written, and ends when this writer does.
+    pub fn follow(&mut self) -> ReplyReader {
+        let (follower, growth) = mpsc::channel();
+        self.follower = Some(follower);
+        ReplyReader { file: self.file.clone(), range: 0..0, growth: Some(growth) }
     }
 
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
@@ -62,9 +79,13 @@ impl ReplyWriter {
     async fn begin_writing(&mut self) -> Result<()> {
         self.end_writing().await?;
         let (file, pieces) = (self.file.clone(), std::mem::take(&mut self.waiting));
-        self.waiting_at = self.len;
+        let (follower, len) = (self.follower.clone(), self.len);
+        self.waiting_at = len;
         self.writing = Some(tokio::task::spawn_blocking(move || {
-            pieces.iter().try_for_each(|piece| (&*file).write_all(piece))
+            pieces.iter().try_for_each(|piece| (&*file).write_all(piece))?;
+            // A follower that has met a fault no longer listens.
+            let _ = follower.map(|follower| follower.send(len));
+            Ok(())
         }));
         Ok(())
     }
@@ -88,14 +109,14 @@ impl Reply {
         self.len
     }
 
-    pub fn bytes(&self, range: Range<u64>) -> impl Read + '_ {
-        Stretch { file: &self.file, range }
+    pub fn reader(&self) -> ReplyReader {
+        ReplyReader { file: self.file.clone(), range: 0..self.len, growth: None }
     }
 
     /// At most so many bytes from the beginning.
     pub fn head(&self, bytes: u64) -> Result<Vec<u8>> {
         let mut head = Vec::new();
-        self.bytes(0..self.len.min(bytes)).read_to_end(&mut head).map_err(Error::spool)?;
+        self.reader().take(bytes).read_to_end(&mut head).map_err(Error::spool)?;
         Ok(head)
     }
 
@@ -113,13 +134,26 @@ impl Reply {
 }
 
 /// Reads by position, so that several can read one file at once.
-struct Stretch<'a> {
-    file: &'a File,
+pub struct ReplyReader {
+    file: Arc<File>,
     range: Range<u64>,
+    growth: Option<Receiver<u64>>,
 }
 
-impl Read for Stretch<'_> {
+impl ReplyReader {
+    /// Another reader, of bytes that are known to have arrived.
+    pub fn stretch(&self, range: Range<u64>) -> Self {
+        Self { file: self.file.clone(), range, growth: None }
+    }
+}
+
+impl Read for ReplyReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.range.is_empty()
+            && let Some(Ok(len)) = self.growth.as_ref().map(Receiver::recv)
+        {
+            self.range.end = len;
+        }
         let wanted = (self.range.end - self.range.start).min(out.len() as u64) as usize;
         let read = self.file.read_at(&mut out[..wanted], self.range.start)?;
         self.range.start += read as u64;

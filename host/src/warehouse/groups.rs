@@ -1,9 +1,10 @@
 //! SQL about the stored groups of an object: the rows that each of its entries stands for.
 
+use super::merge::unflagged;
 use crate::database::Database;
 use crate::model::period::Period;
 use crate::model::quote::ident;
-use crate::model::table::{IS_DELETED, Object, Role, Table};
+use crate::model::table::{Object, Role, Table};
 use crate::model::value::{TIME_FORMAT, as_text};
 
 /// A query for the `key` of each group that has a row which deleting the entry would change, lies
@@ -12,15 +13,11 @@ pub fn living(db: &Database, object: &Object, period: &Period, condition: &str) 
     // Only the object's own table has the date. A whole load also finds parts left without an owner.
     let tables = if period.is_whole() { &object.tables[..] } else { &object.tables[..1] };
     let keys = tables.iter().map(|table| {
-        let uncleared: String = table
-            .value_names(|role| role == Role::Resource)
-            .iter()
-            .map(|name| format!(" OR t.{} IS NOT NULL", ident(name)))
-            .collect();
         format!(
-            "SELECT {} AS key FROM {} t WHERE (t.{IS_DELETED} IS NOT TRUE{uncleared}) AND {condition}{}",
+            "SELECT {} AS key FROM {} t WHERE {} AND {condition}{}",
             entry_key(object, table),
             db.relation(&table.name),
+            unflagged(&table.value_names(|role| role == Role::Resource)),
             within(table, period)
         )
     });

@@ -71,6 +71,12 @@ impl AddAssign for Counts {
     }
 }
 
+/// The condition under which flagging the row `t`, and clearing these columns, changes it.
+pub fn unflagged(cleared: &[&str]) -> String {
+    let uncleared: String = cleared.iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
+    format!("(t.{IS_DELETED} IS NOT TRUE{uncleared})")
+}
+
 impl Merge<'_> {
     pub async fn run(&self, tx: &mut PgConnection) -> Result<Counts> {
         // Inserting comes last, so that no statement is planned for a table that has just outgrown
@@ -125,28 +131,30 @@ impl Merge<'_> {
         format!("({}) = ({})", idents("t.", &self.key), idents("s.", &self.key))
     }
 
-    /// The assignments that flag a row, and the condition under which they change it.
-    fn flagging(&self, absent: &Absent<'_>) -> (String, String) {
+    /// The assignments that flag a row.
+    fn flagging(&self, absent: &Absent<'_>) -> String {
         let cleared = absent.cleared.iter().map(|name| format!("{} = NULL", ident(name)));
-        let set: Vec<_> =
-            [format!("{IS_DELETED} = true")].into_iter().chain(cleared).chain(self.marks()).collect();
-        let uncleared: String =
-            absent.cleared.iter().map(|name| format!(" OR t.{} IS NOT NULL", ident(name))).collect();
-        (set.join(", "), format!("t.{IS_DELETED} IS NOT TRUE{uncleared}"))
+        let set = [format!("{IS_DELETED} = true")].into_iter().chain(cleared).chain(self.marks());
+        set.collect::<Vec<_>>().join(", ")
+    }
+
+    /// A query for the keys of the target's rows that meet `condition` and are not present in the stage.
+    fn absent_keys(&self, condition: &str) -> String {
+        let Self { target, stage, present, key, .. } = self;
+        // EXCEPT hashes or sorts, so a bad estimate cannot make it quadratic as it could NOT EXISTS.
+        format!(
+            "SELECT {} FROM {target} t WHERE {condition} EXCEPT SELECT {} FROM {stage} s WHERE {present}",
+            idents("t.", key),
+            idents("s.", key)
+        )
     }
 
     fn flag(&self, absent: &Absent<'_>) -> String {
-        let Self { target, stage, present, .. } = self;
-        let (set, unflagged) = self.flagging(absent);
-        // EXCEPT hashes or sorts, so a bad estimate cannot make it quadratic as it could NOT EXISTS.
+        let gone = self.absent_keys(&format!("({}) AND {}", absent.scope, unflagged(&absent.cleared)));
         format!(
-            "UPDATE {target} t SET {set} FROM (
-                 SELECT {} FROM {target} t WHERE ({}) AND ({unflagged})
-                 EXCEPT SELECT {} FROM {stage} s WHERE {present}) s
-             WHERE {}",
-            idents("t.", &self.key),
-            absent.scope,
-            idents("s.", &self.key),
+            "UPDATE {} t SET {} FROM ({gone}) s WHERE {}",
+            self.target,
+            self.flagging(absent),
             self.same_key()
         )
     }

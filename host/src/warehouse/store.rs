@@ -6,7 +6,7 @@ use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
 
 use super::batch::{Batch, EntrySet};
 use super::merge::Counts;
-use super::stage::{Share, Writing};
+use super::stage::Writing;
 use crate::coordination::locks::{self, Lock};
 use crate::coordination::signals::Cause;
 use crate::coordination::writes::Write;
@@ -67,14 +67,24 @@ impl<'a> Storing<'a> {
     pub async fn merge(&mut self, message_no: i64) -> Result<Vec<Merged>> {
         let skipped = skipped_entries(&mut self.tx, self.batch).await?;
         let stamp = self.write.stamp(&mut self.tx).await?;
-        let mut merged = Vec::new();
+        // The planner knows nothing of a temporary table, and little of one that is being filled. Kept to
+        // indexes, the work follows the batch and not the table.
+        self.tx.execute("SET LOCAL enable_seqscan = off").await?;
+        let (spool, mut merged) = (&self.batch.spool, Vec::new());
         for (object, rows) in self.batch.objects.iter().zip(&self.batch.rows) {
-            let share = Share::of(self.db, &mut self.tx, object, rows, &self.batch.spool, &skipped).await?;
             for (table, rows) in object.tables.iter().zip(rows) {
-                let start = Instant::now();
-                let writing =
-                    Writing { table, target: self.db.relation(&table.name), rows: *rows, message_no, stamp };
-                let counts = writing.run(&mut self.tx, &share).await;
+                let (start, target) = (Instant::now(), self.db.relation(&table.name));
+                let writing = Writing {
+                    object,
+                    table,
+                    target,
+                    spool,
+                    rows: *rows,
+                    skipped: &skipped,
+                    message_no,
+                    stamp,
+                };
+                let counts = writing.run(&mut self.tx).await;
                 let counts = counts.map_err(|error| {
                     error.during(format!("merging into {}", table.name)).about(&object.name)
                 })?;
@@ -86,6 +96,7 @@ impl<'a> Storing<'a> {
                 });
             }
         }
+        self.tx.execute("SET LOCAL enable_seqscan TO DEFAULT").await?;
         Ok(merged)
     }
 

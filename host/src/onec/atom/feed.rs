@@ -13,7 +13,7 @@ use super::notes::{Expected, Notes};
 use crate::model::table::EntryKey;
 use crate::onec::metadata::Metadata;
 use crate::onec::metadata::layout::Layout;
-use crate::onec::reply::Reply;
+use crate::onec::reply::ReplyReader;
 use crate::onec::xml::{self, Xml, XmlResult, refuse};
 use crate::onec::{NAMESPACE, excerpt};
 use crate::warehouse::batch::{Batch, Group, Reject};
@@ -85,8 +85,9 @@ fn classify(tag: &BytesStart<'_>, namespaces: &NamespaceResolver) -> Child {
 }
 
 /// Reads a reply to its closing tag. An error means that nothing in it can be trusted.
-pub fn read(reply: &Reply, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
-    let mut xml = Xml::new(reply.bytes(0..reply.len()))?;
+pub fn read(input: ReplyReader, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
+    let reply = input.stretch(0..0);
+    let mut xml = Xml::new(input)?;
     let mut namespaces = NamespaceResolver::default();
     let (root, envelope) = xml.root(|tag| {
         let root = namespaces.push(tag).map(|()| classify(tag, &namespaces));
@@ -134,7 +135,8 @@ pub fn read(reply: &Reply, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
 }
 
 struct FeedReader<'a> {
-    reply: &'a Reply,
+    /// For the bytes of a rejected entry.
+    reply: ReplyReader,
     rules: &'a Rules<'a>,
     feed: Feed,
     layouts: HashMap<String, Rc<Layout>>,
@@ -283,6 +285,6 @@ impl FeedReader<'_> {
         if *self.rules.expected != Expected::Package {
             self.feed.notes.rejected(reject.key.as_ref(), address, bytes.end - bytes.start);
         }
-        Ok(self.feed.batch.reject(reject, self.reply.bytes(bytes))?)
+        Ok(self.feed.batch.reject(reject, self.reply.stretch(bytes))?)
     }
 }

@@ -86,7 +86,7 @@ impl Row {
     }
 
     /// `checked` is all the texts, or empty: checking them for UTF-8 at once is faster than one by one.
-    #[inline]
+    #[inline(always)]
     fn value_within<'a>(
         &'a self,
         checked: &'a str,
@@ -132,7 +132,7 @@ impl Row {
         let mut found = Encoded::default();
         let mut width = 0;
         let checked =
-            if columns.len() > 4 { std::str::from_utf8(&self.texts).unwrap_or_default() } else { "" };
+            if columns.len() > 4 { simdutf8::basic::from_utf8(&self.texts).unwrap_or_default() } else { "" };
         for at in columns {
             let value = self.value_within(checked, layout, table, at)?;
             value.encode(out);

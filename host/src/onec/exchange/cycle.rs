@@ -15,10 +15,10 @@ use crate::database::Database;
 use crate::error::{Error, ErrorKind, Result};
 use crate::onec::atom::Expected;
 use crate::onec::base::Base;
-use crate::onec::client::{Failure, Request};
+use crate::onec::client::Request;
+use crate::onec::decoder::Arrival;
 use crate::onec::intake::{self, Intake};
 use crate::onec::nodes::Node;
-use crate::onec::reply::Reply;
 use crate::warehouse::batch::Batch;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::nodes::NodeRecord;
@@ -57,10 +57,10 @@ impl Cycle<'_> {
             last = number;
         }
         let number = last + 1;
-        let Some(reply) = self.select(&mut owner.conn, number).await? else { return Ok(Outcome::Idle) };
+        let Some(arrival) = self.select(&mut owner.conn, number).await? else { return Ok(Outcome::Idle) };
 
         let start = Instant::now();
-        let intake = Intake::read(self.base, reply, Expected::Package)
+        let intake = Intake::read(self.base, arrival)
             .await
             .map_err(|error| error.during(format!("reading package {number}")))?;
         if intake.batch().entries == 0 {
@@ -107,7 +107,7 @@ impl Cycle<'_> {
     }
 
     /// `None` when the daemon is stopping.
-    async fn select(&self, conn: &mut PgConnection, number: i64) -> Result<Option<Reply>> {
+    async fn select(&self, conn: &mut PgConnection, number: i64) -> Result<Option<Arrival>> {
         // A select that is still running in 1C would stamp changes which the next acknowledgement
         // then removes unseen.
         let given_up = self.record.give_up_select(conn).await?.filter(|_| self.acknowledge);
@@ -121,7 +121,10 @@ impl Cycle<'_> {
             return Ok(None);
         }
         let recording = self.record.set_select_open(conn, true);
-        let Some(fetched) = self.send(recording, self.call("SelectChanges", number)).await? else {
+        let request = self.call("SelectChanges", number);
+        let Some(fetched) =
+            self.send(recording, Arrival::fetch(self.base, &request, Expected::Package)).await?
+        else {
             return Ok(None);
         };
         match &fetched {
@@ -168,8 +171,8 @@ impl Cycle<'_> {
     }
 
     async fn acknowledge(&self, owner: &mut Ownership, number: i64) -> Result<()> {
-        let Some(answer) = self.send(owner.confirm(), self.call("NotifyChangesReceived", number)).await?
-        else {
+        let request = self.call("NotifyChangesReceived", number);
+        let Some(answer) = self.send(owner.confirm(), self.base.client.fetch(&request)).await? else {
             return Ok(());
         };
         answer.map_err(|failure| failure.error.during(format!("acknowledging package {number}")))?;
@@ -179,14 +182,14 @@ impl Cycle<'_> {
     /// Sends a request right after `proof`, a step that succeeds only while this process holds the node.
     /// No lock fences 1C: a process that froze in between may have a successor by now, which waits for
     /// a stray request no longer than the settle time. `None` when the daemon is stopping.
-    async fn send(
+    async fn send<T>(
         &self,
         proof: impl Future<Output = Result<()>>,
-        request: Request,
-    ) -> Result<Option<Result<Reply, Failure>>> {
+        request: impl Future<Output = T>,
+    ) -> Result<Option<T>> {
         let sending = async {
             proof.await?;
-            Ok(self.patiently(self.base.client.fetch(&request)).await)
+            Ok(self.patiently(request).await)
         };
         unless_paused(self.settings.settle_time / 2, sending).await.unwrap_or_else(|| {
             let message = "this process stood still during a request to 1C, and gives the request up";

@@ -9,6 +9,7 @@ use crate::model::table::EntryKey;
 use crate::onec::atom::{Expected, key_hash};
 use crate::onec::base::Base;
 use crate::onec::client::Request;
+use crate::onec::decoder::Arrival;
 use crate::onec::intake::Intake;
 use crate::onec::metadata::layout::{Form, Layout};
 
@@ -22,8 +23,9 @@ pub type Witnesses = BTreeMap<String, EntryKey>;
 
 /// Any living key of an object that is keyed by a reference, for a period that had none.
 pub async fn any_witness(base: &Base, layout: &Layout) -> Result<Witnesses> {
-    let reply = base.fetch_retrying(&Request::get(&layout.object.name).with("$top", 1), |_| false).await?;
-    Ok(Intake::read(base, reply, Expected::Page(None)).await?.notes().witnesses.clone())
+    let request = Request::get(&layout.object.name).with("$top", 1);
+    let arrival = Arrival::fetch_retrying(base, &request, Expected::Page(None), |_| false).await?;
+    Ok(Intake::read(base, arrival).await?.notes().witnesses.clone())
 }
 
 /// What one request showed.
@@ -111,8 +113,8 @@ impl<'a> Lookup<'a> {
 
     /// The inner error is a refusal of this very question; the outer one, a fault in the way.
     async fn fetch(&self, request: &Request, expected: Expected) -> Result<Result<Intake<'a>, Refusal>> {
-        let failure = match self.base.fetch_retrying(request, |_| false).await {
-            Ok(reply) => return Intake::read(self.base, reply, expected).await.map(Ok),
+        let failure = match Arrival::fetch_retrying(self.base, request, expected, |_| false).await {
+            Ok(arrival) => return Intake::read(self.base, arrival).await.map(Ok),
             Err(failure) => failure,
         };
         match failure.error.kind() {

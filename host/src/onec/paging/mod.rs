@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::atom::Expected;
 use super::base::Base;
 use super::client::Failure;
+use super::decoder::Arrival;
 use super::intake::Intake;
 use super::metadata::layout::Form;
 use super::subject::Subject;
@@ -59,17 +60,17 @@ impl Cursor {
             for part in self.walk.requests(ask) {
                 let request = query::page(subject, part);
                 tracing::debug!("asking for {request}");
-                let reply = match base.fetch_retrying(&request, is_too_heavy).await {
-                    Ok(reply) => reply,
+                let expected = Expected::Page(subject.date_field().map(str::to_owned));
+                let arrival = match Arrival::fetch_retrying(base, &request, expected, is_too_heavy).await {
+                    Ok(arrival) => arrival,
                     Err(failure) if is_too_heavy(&failure) && self.walk.lighten() => {
                         tracing::warn!("{}; asking for less", failure.error);
                         continue 'pages;
                     }
                     Err(failure) => return Err(failure.error.during(format!("reading {request}"))),
                 };
-                (bytes, took) = (bytes + reply.len(), took + reply.took);
-                let reading =
-                    Intake::read(base, reply, Expected::Page(subject.date_field().map(str::to_owned)));
+                (bytes, took) = (bytes + arrival.reply.len(), took + arrival.reply.took);
+                let reading = Intake::read(base, arrival);
                 replies.insert(0, reading.await.map_err(|error| error.during(format!("reading {request}")))?);
             }
             let notes = || replies.iter().map(Intake::notes);

@@ -19,8 +19,10 @@ impl EntrySet {
         Ok(Self(set))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn insert(&mut self, entry: u32) {
+        let at = entry as usize / 64;
+        self.0.resize(self.0.len().max(at + 1), 0);
+        self.0[at] |= 1 << (entry % 64);
     }
 
     pub fn contains(&self, entry: u32) -> bool {

@@ -54,9 +54,12 @@ pub struct Reject {
 
 /// A `COPY` row of a table's stream: the entry's number, the kind, the flag, and then the table's columns.
 #[derive(Clone, Copy)]
-pub struct StagedRow<'a>(&'a [u8]);
+pub struct StagedRow<'a>(pub &'a [u8]);
 
 impl<'a> StagedRow<'a> {
+    /// What comes before the flag.
+    pub const HEAD_BYTES: usize = 16;
+
     pub fn entry(self) -> u32 {
         u32::from_be_bytes([self.0[6], self.0[7], self.0[8], self.0[9]])
     }
@@ -66,11 +69,7 @@ impl<'a> StagedRow<'a> {
     }
 
     pub fn flag_and_columns(self) -> &'a [u8] {
-        &self.0[16..]
-    }
-
-    pub fn bytes(self) -> &'a [u8] {
-        self.0
+        &self.0[Self::HEAD_BYTES..]
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::slice;
 use std::sync::Arc;
 
 use sqlx::PgConnection;
@@ -80,17 +81,9 @@ impl Spool {
         on_disk.iter().map(|range| range.end - range.start).sum::<u64>() + tail.len() as u64
     }
 
-    /// A stream comes in chunks of whole rows, numbered from 0.
-    async fn chunk(&self, stream: StreamId, number: usize) -> Result<Option<Cow<'_, [u8]>>> {
+    pub fn chunks(&self, stream: StreamId) -> Chunks<'_> {
         let Stream { on_disk, tail } = &self.streams[stream.0];
-        let Some((file, range)) = self.file.clone().zip(on_disk.get(number).cloned()) else {
-            return Ok((number == on_disk.len()).then_some(tail.into()));
-        };
-        let read = tokio::task::spawn_blocking(move || {
-            let mut bytes = vec![0; (range.end - range.start) as usize];
-            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
-        });
-        Ok(Some(read.await?.map_err(Error::spool)?.into()))
+        Chunks { file: self.file.clone(), on_disk: on_disk.iter(), tail: Some(tail) }
     }
 
     /// What `convert` makes of each row of a table's stream. The caller knows that it is little.
@@ -99,10 +92,9 @@ impl Spool {
         stream: StreamId,
         mut convert: impl FnMut(StagedRow<'_>, &mut Vec<u8>),
     ) -> Result<Vec<u8>> {
-        let (mut out, mut number) = (Vec::new(), 0);
-        while let Some(chunk) = self.chunk(stream, number).await? {
+        let (mut out, mut chunks) = (Vec::new(), self.chunks(stream));
+        while let Some(chunk) = chunks.next().await? {
             copy::rows(&chunk).for_each(|row| convert(StagedRow(row), &mut out));
-            number += 1;
         }
         Ok(out)
     }
@@ -121,8 +113,8 @@ impl Spool {
         mut convert: impl FnMut(StagedRow<'_>, &mut Vec<u8>),
     ) -> Result<u64> {
         let mut copy = conn.copy_in_raw(&format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
-        let (mut out, mut number) = (copy::HEADER.to_vec(), 0);
-        while let Some(chunk) = self.chunk(stream, number).await? {
+        let (mut out, mut chunks) = (copy::HEADER.to_vec(), self.chunks(stream));
+        while let Some(chunk) = chunks.next().await? {
             for row in copy::rows(&chunk) {
                 convert(StagedRow(row), &mut out);
                 if out.len() >= SEND_BYTES {
@@ -130,10 +122,29 @@ impl Spool {
                     out.clear();
                 }
             }
-            number += 1;
         }
         out.extend_from_slice(copy::TRAILER);
         copy.send(out).await?;
         Ok(copy.finish().await?)
+    }
+}
+
+/// A stream, some whole rows at a time.
+pub struct Chunks<'a> {
+    file: Option<Arc<File>>,
+    on_disk: slice::Iter<'a, Range<u64>>,
+    tail: Option<&'a [u8]>,
+}
+
+impl<'a> Chunks<'a> {
+    pub async fn next(&mut self) -> Result<Option<Cow<'a, [u8]>>> {
+        let Some((file, range)) = self.file.clone().zip(self.on_disk.next().cloned()) else {
+            return Ok(self.tail.take().map(Cow::from));
+        };
+        let read = tokio::task::spawn_blocking(move || {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+        });
+        Ok(Some(read.await?.map_err(Error::spool)?.into()))
     }
 }

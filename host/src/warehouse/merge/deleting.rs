@@ -11,13 +11,7 @@ impl Merge<'_> {
     /// As [`Self::run`], but absent rows are removed instead of flagged.
     pub async fn run_deleting(mut self, tx: &mut PgConnection) -> Result<Counts> {
         let Some(absent) = self.absent.take() else { return self.run(tx).await };
-        let Self { target, stage, present, key, .. } = &self;
-        let gone = format!(
-            "SELECT {} FROM {target} t WHERE {} EXCEPT SELECT {} FROM {stage} s WHERE {present}",
-            idents("t.", key),
-            absent.scope,
-            idents("s.", key)
-        );
+        let (target, gone) = (&self.target, self.absent_keys(&absent.scope));
         let deleted =
             run(tx, format!("DELETE FROM {target} t USING ({gone}) s WHERE {}", self.same_key())).await?;
         Ok(Counts { deleted, ..self.run(tx).await? })

@@ -5,7 +5,7 @@
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
-use super::{Counts, Merge};
+use super::{Counts, Merge, unflagged};
 use crate::model::quote::ident;
 
 impl Merge<'_> {
@@ -20,11 +20,14 @@ impl Merge<'_> {
         let mut counts = Counts::default();
         if let Some(absent) = &self.absent {
             let gone = format!("({}){}", absent.scope, unmatched(&format!("{stage} s WHERE {present}")));
-            let (set, unflagged) = self.flagging(absent);
             let statement = if delete {
                 format!("DELETE FROM {target} t WHERE {gone}")
             } else {
-                format!("UPDATE {target} t SET {set} WHERE {gone} AND ({unflagged})")
+                format!(
+                    "UPDATE {target} t SET {} WHERE {gone} AND {}",
+                    self.flagging(absent),
+                    unflagged(&absent.cleared)
+                )
             };
             counts.deleted = count(tx, statement).await?;
         }

@@ -1,81 +1,74 @@
-//! One table's rows of a batch on their way into the warehouse: straight in where they are new, and
-//! otherwise through a stage, which is a temporary table or, for a few, the arrays of one statement.
+//! One table's rows of a batch on their way into the warehouse. Where they are many, the groups that it
+//! has already are left out and the new ones go straight in. The rest pass through a stage, which is a
+//! temporary table or, for a few, the arrays of one statement.
 
 mod direct;
 mod inline;
+mod likeness;
+mod survey;
 
 use chrono::{DateTime, Utc};
-use sqlx::{Executor, PgConnection};
+use sqlx::PgConnection;
 
 use super::batch::{EntrySet, RowKind, Spool, StagedRow, TableRows};
 use super::merge::{Absent, Counts, Merge};
-use crate::database::{Database, run};
+use crate::database::run;
 use crate::error::Result;
 use crate::model::names::{STAGE_ENTRY, STAGE_KIND};
 use crate::model::quote::{ident, idents};
 use crate::model::table::{ColumnType, IS_DELETED, MESSAGE_NO, Object, Role, Table};
+use survey::Survey;
 
 pub const STAGE: &str = "pg_temp.pritok_stage";
 const PRESENT: u8 = RowKind::Present as u8;
 const GONE: u8 = RowKind::Gone as u8;
 
-/// An object's share of a batch, whose entries are in `pritok_arrivals` and whose objects are locked.
-pub struct Share<'a> {
-    spool: &'a Spool,
-    skipped: &'a EntrySet,
-    new: EntrySet,
-}
+/// Fewer do not pay for a survey.
+const SURVEYED_BYTES: u64 = 32 << 10;
 
-impl<'a> Share<'a> {
-    pub async fn of(
-        db: &Database,
-        tx: &mut PgConnection,
-        object: &Object,
-        rows: &[TableRows],
-        spool: &'a Spool,
-        skipped: &'a EntrySet,
-    ) -> Result<Self> {
-        // A few rows do not pay for finding out which are new.
-        let is_small = rows.iter().all(|rows| spool.len(rows.stream) <= inline::MOST_BYTES);
-        let new = if is_small { EntrySet::default() } else { direct::new_entries(db, tx, object).await? };
-        Ok(Self { spool, skipped, new })
-    }
-}
-
-/// Each group of the rows is to replace the stored one.
+/// Each group of the rows is to replace the stored one. The batch's entries are in `pritok_arrivals`,
+/// and the object is locked.
 pub struct Writing<'a> {
+    pub object: &'a Object,
     pub table: &'a Table,
     /// Quoted.
     pub target: String,
+    pub spool: &'a Spool,
     pub rows: TableRows,
+    pub skipped: &'a EntrySet,
     pub message_no: i64,
     pub stamp: DateTime<Utc>,
 }
 
 impl Writing<'_> {
-    pub async fn run(&self, tx: &mut PgConnection, share: &Share<'_>) -> Result<Counts> {
-        let Share { spool, skipped, new } = share;
-        let (mut counts, mut left) = (Counts::default(), spool.len(self.rows.stream));
-        let goes_direct = !new.is_empty() && direct::suits(tx, self).await?;
-        if goes_direct {
-            (counts.inserted, left) = direct::insert(tx, self, spool, new).await?;
+    pub async fn run(&self, tx: &mut PgConnection) -> Result<Counts> {
+        let bytes = self.spool.len(self.rows.stream);
+        if bytes < SURVEYED_BYTES || !survey::suits(self.table) {
+            return self.merge(tx, bytes, |_| true).await;
         }
-        let is_left = |entry| !(goes_direct && new.contains(entry) || skipped.contains(entry));
-        if left > inline::MOST_BYTES {
-            let stage = Stage::fill(tx, self.table, spool, self.rows, is_left).await?;
-            let mut merge = merge_from(STAGE, self);
-            // Most of these rows exist, and a probe passes over one sooner than a conflict does.
-            let (key, target) = (&merge.key, &self.target);
-            let same_key = format!("({}) = ({})", idents("t.", key), idents("s.", key));
-            merge.insertable +=
-                &format!(" AND NOT EXISTS (SELECT FROM {target} t WHERE {same_key} OFFSET 0)");
-            counts += by_index(tx, async |tx| merge.run(tx).await).await?;
-            stage.remove(tx).await?;
-        } else if left > 0 {
-            let rows = spool.gather(self.rows.stream, keeping(is_left)).await?;
-            counts += inline::merge(tx, self, &rows).await?;
+        let Survey { known, same, new_bytes, differing_bytes } = Survey::of(tx, self).await?;
+        if new_bytes == 0 || !direct::suits(tx, self).await? {
+            return self.merge(tx, new_bytes + differing_bytes, |entry| !same.contains(entry)).await;
         }
+        let is_new = |entry| !known.contains(entry) && !self.skipped.contains(entry);
+        let mut counts = Counts { inserted: direct::insert(tx, self, is_new).await?, ..Counts::default() };
+        counts +=
+            self.merge(tx, differing_bytes, |entry| known.contains(entry) && !same.contains(entry)).await?;
         Ok(counts)
+    }
+
+    /// The rows of the entries that pass the test, which take at most so many bytes.
+    async fn merge(&self, tx: &mut PgConnection, bytes: u64, test: impl Fn(u32) -> bool) -> Result<Counts> {
+        let test = |entry| test(entry) && !self.skipped.contains(entry);
+        if bytes == 0 {
+            Ok(Counts::default())
+        } else if bytes <= inline::MOST_BYTES {
+            inline::merge(tx, self, &self.spool.gather(self.rows.stream, keeping(test)).await?).await
+        } else {
+            let stage = Stage::fill(tx, self.table, self.spool, self.rows, test).await?;
+            let counts = merge_from(STAGE, self).run(tx).await?;
+            stage.remove(tx).await.map(|()| counts)
+        }
     }
 }
 
@@ -110,22 +103,10 @@ impl Stage {
     }
 }
 
-/// The planner knows nothing of a temporary table, and little of one that is being filled. Kept to
-/// indexes, the work follows the batch and not the table.
-async fn by_index<T>(
-    tx: &mut PgConnection,
-    work: impl AsyncFnOnce(&mut PgConnection) -> Result<T>,
-) -> Result<T> {
-    tx.execute("SET LOCAL enable_seqscan = off").await?;
-    let outcome = work(tx).await?;
-    tx.execute("SET LOCAL enable_seqscan TO DEFAULT").await?;
-    Ok(outcome)
-}
-
 fn keeping(test: impl Fn(u32) -> bool) -> impl FnMut(StagedRow<'_>, &mut Vec<u8>) {
     move |row, out| {
         if test(row.entry()) {
-            out.extend_from_slice(row.bytes());
+            out.extend_from_slice(row.0);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use onec_sim::presets::{self, ORDER, ORDERED};
 use onec_sim::{Fault, Record, RequestKind, guid};
-use pritok_e2e::{DATE, Site};
+use pritok_e2e::{DATE, Site, seeds};
 
 /// Orders in a package: all inline; new ones direct and the rest inline; new ones direct and the rest staged.
 const SIZES: [u64; 3] = [8, 160, 1600];
@@ -63,6 +63,49 @@ async fn in_a_package_of_any_size_the_later_entry_wins_and_a_deleted_stranger_ge
         site.once().await;
         site.assert_mirrored().await;
         assert_eq!(site.db.text(&logged(1, ORDER)).await, format!("{}|0|0", size - 1));
+
+        let versions = site.row_versions().await;
+        (1..size).for_each(|number| site.post_order(number, &[1, 2]));
+        site.onec.fail_once(RequestKind::Select, Fault::rewrite(with_older_twins));
+        site.once().await;
+        assert_eq!(site.row_versions().await, versions);
+    }
+}
+
+#[tokio::test]
+async fn of_many_orders_that_come_again_only_the_changed_ones_are_rewritten() {
+    const STALE: &str = r#"SELECT count(*) FROM "AccumulationRegister_ZakazyKlientov"
+                           WHERE is_deleted_or_empty AND "Zakazano" IS NOT NULL"#;
+    for seed in seeds(1) {
+        let (site, mut random) = (Site::trade().await, fastrand::Rng::with_seed(seed));
+        // The lines of each order, unless it is deleted.
+        let mut orders: Vec<Option<Vec<u64>>> = vec![None; 400];
+        let send = async |orders: &[Option<Vec<u64>>]| {
+            for (number, lines) in (0..).zip(orders) {
+                site.post_order(number, lines.as_deref().unwrap_or_default());
+                if lines.is_none() {
+                    site.onec.delete(ORDER, &Record::object(&guid(number)));
+                }
+            }
+            site.once().await;
+            site.assert_mirrored().await;
+        };
+        for share in [400, 200, 5, 100] {
+            for _ in 0..share {
+                let lines = (0..random.u8(..4)).map(|_| random.u64(1..3)).collect();
+                orders[random.usize(..400)] = (random.u8(..6) > 0).then_some(lines);
+            }
+            send(&orders).await;
+        }
+        let versions = site.row_versions().await;
+        send(&orders).await;
+        assert_eq!(site.row_versions().await, versions);
+
+        // As an earlier tool may have left them.
+        site.db.execute(r#"UPDATE "AccumulationRegister_ZakazyKlientov" SET "Zakazano" = 9 WHERE is_deleted_or_empty"#).await;
+        assert_ne!(site.db.text(STALE).await, "0");
+        send(&orders).await;
+        assert_eq!(site.db.text(STALE).await, "0");
     }
 }
 

@@ -1,0 +1,95 @@
+//! Turning a reply into a batch on a thread of its own, which begins while the reply is arriving.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+use super::atom::{self, Expected, Feed, Rules};
+use super::base::Base;
+use super::client::{Failure, Request};
+use super::metadata::Metadata;
+use super::reply::{Reply, ReplyReader, ReplyWriter};
+use super::xml::XmlResult;
+use crate::error::{Error, Result};
+use crate::retry::{self, Backoff, Retry};
+use crate::warehouse::batch::Batch;
+
+const RETRIES: u32 = 3;
+
+/// What a reply is read by.
+#[derive(Clone)]
+pub struct Decoder {
+    expected: Expected,
+    pub metadata: Arc<Metadata>,
+    /// See [`Rules::refused`].
+    pub refused: HashMap<String, String>,
+}
+
+pub struct Decoding(JoinHandle<XmlResult<Feed>>);
+
+impl Decoder {
+    pub fn begin(&self, base: &Base, input: ReplyReader) -> Decoding {
+        let (Self { expected, metadata, refused }, settings) = (self.clone(), base.client.settings());
+        let (batch, max_row_bytes) = (Batch::new(&settings.spool_dir), settings.max_row_bytes);
+        Decoding(tokio::task::spawn_blocking(move || {
+            let rules = Rules { metadata: &metadata, refused: &refused, max_row_bytes, expected: &expected };
+            atom::read(input, &rules, batch)
+        }))
+    }
+}
+
+impl Decoding {
+    pub async fn end(self, base: &Base, reply: &Reply) -> Result<Feed> {
+        self.0.await?.map_err(|fault| base.client.redact(reply.refusal(fault)))
+    }
+}
+
+/// A whole reply, whose first reading is under way.
+pub struct Arrival {
+    pub reply: Reply,
+    pub decoder: Decoder,
+    pub decoding: Decoding,
+}
+
+impl Arrival {
+    /// Of the reply that `fill` writes.
+    pub async fn of<E: From<Error>>(
+        base: &Base,
+        expected: Expected,
+        fill: impl AsyncFnOnce(ReplyWriter) -> Result<Reply, E>,
+    ) -> Result<Self, E> {
+        let decoder = Decoder { expected, metadata: base.metadata().await?, refused: HashMap::new() };
+        let mut body = ReplyWriter::create(&base.client.settings().spool_dir)?;
+        let decoding = decoder.begin(base, body.follow());
+        Ok(Self { reply: fill(body).await?, decoder, decoding })
+    }
+
+    pub async fn fetch(base: &Base, request: &Request, expected: Expected) -> Result<Self, Failure> {
+        Self::of(base, expected, async |body| base.client.fetch_into(request, body).await).await
+    }
+
+    /// For requests that change nothing: outlasts a few passing faults, but for those that the caller can cure.
+    pub async fn fetch_retrying(
+        base: &Base,
+        request: &Request,
+        expected: Expected,
+        is_curable: fn(&Failure) -> bool,
+    ) -> Result<Self, Failure> {
+        let mut backoff = Backoff::new(base.pace);
+        for _ in 0..RETRIES {
+            let failure = match Self::fetch(base, request, expected.clone()).await {
+                Err(failure)
+                    if retry::verdict(failure.error.kind()).retry == Retry::Soon && !is_curable(&failure) =>
+                {
+                    failure
+                }
+                outcome => return outcome,
+            };
+            let pause = backoff.pause(Retry::Soon).unwrap_or_default();
+            tracing::warn!("{}; asking again in {pause:.1?}", failure.error);
+            tokio::time::sleep(pause).await;
+        }
+        Self::fetch(base, request, expected).await
+    }
+}
