@@ -26,7 +26,7 @@ RUN apt-get update \
     && install -d -m 555 /config
 COPY --from=build /out/bin/pritok /usr/local/bin/
 COPY --from=build /out/examples /opt/pritok/examples
-COPY deploy/config /opt/pritok/config
+COPY deploy/starter /opt/pritok/config
 COPY LICENSE /opt/pritok/
 ENV PRITOK_CACHE_DIR=/var/cache/pritok
 USER 10001:10001

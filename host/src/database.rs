@@ -29,8 +29,20 @@ pub struct DatabaseSettings {
     pub log_retention: Option<Duration>,
     /// The zone of an earlier tool's zoneless times. `None` is the database's.
     pub takeover_time_zone: Option<String>,
-    /// Follows from the number of jobs; see [`crate::config::Settings::jobs`].
+    /// Follows from the number of jobs.
     pub pool_size: u32,
+}
+
+impl DatabaseSettings {
+    /// Whether the two can be one schema. A login's default is as a rule `public`, or has the login's name.
+    pub fn may_share_schema(&self, other: &Self) -> bool {
+        match (self.schema.as_deref(), other.schema.as_deref()) {
+            (Some(named), None) | (None, Some(named)) => {
+                ["public", self.options.get_username()].contains(&named)
+            }
+            (one, other) => one == other,
+        }
+    }
 }
 
 /// One warehouse: a schema in a PostgreSQL database. Cheap to clone.
@@ -141,12 +153,14 @@ fn check_server(version: u32, encoding: &str) -> Result<()> {
 
 async fn set_up_session(conn: &mut PgConnection, schema: &str) -> sqlx::Result<()> {
     // Servers tuned for 1C often have synchronous_commit off, which could lose an acknowledged package.
+    // A statement_timeout would fail a large package on every try.
     sqlx::query(
         "SELECT set_config('search_path', concat_ws(', ', $1, nullif(current_setting('search_path'), '')), false),
                 set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
                 set_config('default_transaction_isolation', 'read committed', false),
                 set_config('standard_conforming_strings', 'on', false),
                 set_config('client_min_messages', 'warning', false),
+                set_config('statement_timeout', '0', false),
                 set_config('idle_session_timeout', '0', false),
                 set_config('tcp_keepalives_idle', '30', false),
                 set_config('jit', 'off', false)",

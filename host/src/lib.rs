@@ -1,22 +1,22 @@
-//! Pritok keeps a PostgreSQL warehouse in step with 1C:Enterprise, and runs WebAssembly handlers
-//! over what changed. The program's contract is its command line; this library is its inside.
+//! Pritok keeps a PostgreSQL warehouse in step with 1C:Enterprise and SQL Server, and runs WebAssembly
+//! handlers over what changed. The program's contract is its command line; this library is its inside.
 
 pub mod cli;
-pub mod config;
-pub mod coordination;
-pub mod daemon;
-pub mod database;
-pub mod doctor;
-pub mod error;
+mod config;
+mod coordination;
+mod daemon;
+mod database;
+mod doctor;
+mod error;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-pub mod handlers;
-pub mod http;
-pub mod model;
-pub mod onec;
-pub mod plugins;
-pub mod progress;
-pub mod retry;
-pub mod sqlserver;
-pub mod status;
-pub mod warehouse;
+mod handlers;
+mod http;
+mod model;
+mod onec;
+mod plugins;
+mod progress;
+mod retry;
+mod sqlserver;
+mod status;
+mod warehouse;

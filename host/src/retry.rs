@@ -123,14 +123,29 @@ impl Backoff {
 
     /// Logs the failure and waits out the pause, or returns an error that no retry can cure.
     pub async fn endure(&mut self, error: Error, stop: &CancellationToken) -> Result<()> {
-        let retry = verdict(error.kind()).retry;
-        let Some(pause) = self.pause(retry) else { return Err(error) };
-        match retry {
-            Retry::Soon => tracing::warn!("{} Trying again in {pause:.1?}.", explain(&error)),
-            _ => tracing::error!("{} Trying again in {pause:.1?}.", explain(&error)),
-        }
+        let Some(pause) = self.note(&error, verdict(error.kind()).retry) else { return Err(error) };
         stop.run_until_cancelled(tokio::time::sleep(pause)).await;
         Ok(())
+    }
+
+    /// For one table or object, whose failure is never a reason to stop the daemon: logs it, and gives
+    /// the pause. `None` where another process has the job, which is no failure.
+    pub fn outlast(&mut self, error: &Error) -> Option<Duration> {
+        match verdict(error.kind()).retry {
+            _ if error.kind() == ErrorKind::Taken => None,
+            Retry::Soon => self.note(error, Retry::Soon),
+            _ => self.note(error, Retry::Slowly),
+        }
+    }
+
+    fn note(&mut self, error: &Error, retry: Retry) -> Option<Duration> {
+        let pause = self.pause(retry)?;
+        let line = format!("{}. Trying again in {pause:.1?}.", explain(error).trim_end_matches('.'));
+        match retry {
+            Retry::Soon => tracing::warn!("{line}"),
+            _ => tracing::error!("{line}"),
+        }
+        Some(pause)
     }
 }
 

@@ -19,7 +19,7 @@
  * An exception rolls the call back and goes to `last_error`; the call is made again later.
  * @typedef {object} Handler
  * @property {(settings: Row) => Description} describe What it reads and writes. There is no database here.
- * @property {(context: Context) => unknown} [setup] Creates its tables.
+ * @property {(context: Context) => unknown} [setup] Creates its tables, at each start.
  * @property {(context: Context) => unknown} handle Deals with the rows whose `merged_on` is above `:since`.
  * @property {(context: Context, after?: string) => Label | Promise<Label>} [rebuild] Builds the next block.
  */
@@ -106,12 +106,14 @@ export class Context {
 
   /**
    * Makes a table named in `writes` agree with a query, touching only the rows that differ.
-   * @param {Pick<wit.MergeRequest, 'table' | 'key' | 'query'> & Partial<wit.MergeRequest>} request
+   * @param {Pick<wit.MergeRequest, 'table' | 'key' | 'query'> & Partial<Omit<wit.MergeRequest, 'parameters'>>} request
    * @param {Row} [values]
    */
   merge(request, values = {}) {
+    /** @type {Omit<wit.MergeRequest, 'parameters'>} */
+    const defaults = { table: '', key: [], query: '', scope: undefined, absent: 'delete', cleared: [] };
     const { inserted, updated, deleted } = checked(() =>
-      this.#raw.merge({ absent: 'delete', cleared: [], ...request, parameters: parameters(values) }),
+      this.#raw.merge({ ...completed(defaults, request), parameters: parameters(values) }),
     );
     return { inserted: Number(inserted), updated: Number(updated), deleted: Number(deleted) };
   }
@@ -130,10 +132,11 @@ export function ident(name) {
  * @param {Handler} handler
  */
 export function define(handler) {
-  const defaults = { summary: '', writes: [], indexes: [], hosts: [], onFullLoad: true, minInterval: 0, rebuild: 'whole' };
+  const about = { name: '', version: '', summary: '', revision: undefined, on: [], writes: [], indexes: [], hosts: [] };
+  const defaults = { ...about, onFullLoad: true, minInterval: 0, rebuild: 'whole' };
   return {
     /** @param {string} settings */
-    describe: (settings) => reported(() => ({ ...defaults, ...handler.describe(JSON.parse(settings)) })),
+    describe: (settings) => reported(() => completed(defaults, handler.describe(JSON.parse(settings)))),
     /** @param {RawContext} raw */
     setup: (raw) => reported(async () => void (await handler.setup?.(new Context(raw)))),
     /** @param {RawContext} raw */
@@ -183,18 +186,21 @@ function checked(call) {
 function parameters(values) {
   return Object.entries(values).map(([name, value]) => ({
     name,
-    value: Array.isArray(value) ? { tag: 'array', val: toScalars(value) } : { tag: 'scalar', val: toScalar(value) },
+    value: Array.isArray(value) ? { tag: 'array', val: value.map(toScalar) } : { tag: 'scalar', val: toScalar(value) },
   }));
 }
 
 /**
- * An array has the type of its first item, so 1 must not come before 1.5 as an integer.
- * @param {unknown[]} items
- * @returns {wit.Scalar[]}
+ * Refuses a key that `defaults` lacks, as a misspelt one would be dropped unseen.
+ * @template {object} D
+ * @template {object} T
+ * @param {D} defaults
+ * @param {T} given
  */
-function toScalars(items) {
-  const floats = items.some((item) => typeof item === 'number' && !Number.isSafeInteger(item));
-  return items.map((item) => (floats && typeof item === 'number' ? { tag: 'float', val: item } : toScalar(item)));
+function completed(defaults, given) {
+  const unknown = Object.keys(given).find((key) => !(key in defaults));
+  if (unknown) throw new Error(`there is no \`${unknown}\`; the keys are ${Object.keys(defaults).join(', ')}`);
+  return { ...defaults, ...given };
 }
 
 /**
@@ -225,6 +231,8 @@ function toScalar(value) {
  * @returns {Row[]}
  */
 function named(columns, rows) {
+  const twice = columns.find(({ name }, at) => columns.findIndex((other) => other.name === name) !== at);
+  if (twice) throw new Error(`the column ${twice.name} comes twice: give it an alias`);
   const fromValue = (/** @type {wit.Value} */ { tag, val }) => (tag === 'array' ? val.map(fromScalar) : fromScalar(val));
   return rows.map((row) => Object.fromEntries(row.map((value, at) => [columns[at].name, fromValue(value)])));
 }

@@ -122,7 +122,7 @@ class Handler(ABC):
         """Says what the handler reads and writes. There is no database here."""
 
     def setup(self, context: Context) -> None:
-        """Creates its tables. Called once after loading, and again when a table in `on` changes shape."""
+        """Creates its tables. Called at each start and when a table in `on` changes shape, so keep it repeatable."""
         return
 
     @abstractmethod
@@ -232,7 +232,10 @@ def _to_scalar(value: object) -> types.Scalar:
 
 
 def _rows(columns: list[types.Column], rows: list[list[types.Value]]) -> list[Row]:
-    return [{column.name: _from_value(value) for column, value in zip(columns, row, strict=True)} for row in rows]
+    names = [column.name for column in columns]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"the column {twice[0]} comes twice: give it an alias")
+    return [{name: _from_value(value) for name, value in zip(names, row, strict=True)} for row in rows]
 
 
 def _from_value(value: types.Value) -> object:

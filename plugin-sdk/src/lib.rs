@@ -60,7 +60,7 @@ pub trait Handler {
     /// Says what the handler reads and writes. There is no database here.
     fn describe(settings: &Settings) -> Result<Description>;
 
-    /// Creates its tables. Called once after loading, and again when a table in `on` changes shape.
+    /// Creates its tables. Called at each start, and when a table in `on` changes shape, so it must be repeatable.
     fn setup(_context: &Context) -> Result<()> {
         Ok(())
     }

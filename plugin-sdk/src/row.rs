@@ -63,9 +63,9 @@ impl IntoIterator for Rows {
 impl Row {
     /// One value, by its column's name.
     pub fn get<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
-        let at = self.columns.iter().position(|known| known.name == column);
-        let value =
-            at.and_then(|at| self.values.get(at)).with_context(|| format!("there is no column {column}"))?;
+        let mut named = self.columns.iter().zip(&self.values).filter(|(known, _)| known.name == column);
+        let (_, value) = named.next().with_context(|| format!("there is no column {column}"))?;
+        anyhow::ensure!(named.next().is_none(), "the column {column} comes twice: give it an alias");
         serde_json::from_value(json(value)).with_context(|| format!("cannot read the column {column}"))
     }
 
@@ -153,6 +153,13 @@ mod tests {
         }
         assert_eq!(rows().parse::<Line>().unwrap()[0].amount.to_plain_string(), AMOUNT);
         assert_eq!(rows().parse::<(String, Option<i64>)>().unwrap(), [(AMOUNT.to_owned(), None)]);
+    }
+
+    #[test]
+    fn a_name_that_two_columns_have_is_refused() {
+        let columns = ["a", "a"].map(|name| Column { name: name.into(), type_name: String::new() });
+        let rows = Rows::new(columns.into(), vec![vec![Value::Scalar(Scalar::Null); 2]]);
+        assert!(rows[0].get::<Option<i64>>("a").unwrap_err().to_string().contains("comes twice"));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::output;
 use crate::config::{LoadOptions, ScheduleSettings, Settings};
 use crate::error::{Error, Result};
-use crate::model::names::nearest;
+use crate::model::names::hint;
 use crate::model::period::{Bound, Bounds, Period};
 use crate::onec::Base;
 use crate::onec::load::{Job, Loaded, Loader, Occasion, schedule};
@@ -92,8 +92,7 @@ pub async fn run(arguments: Arguments, settings: &Settings, stop: &CancellationT
 
 fn find_schedule(settings: &Settings, name: &str) -> Result<ScheduleSettings> {
     settings.schedules.iter().find(|schedule| schedule.name == name).cloned().ok_or_else(|| {
-        let near = nearest(name, settings.schedules.iter().map(|schedule| schedule.name.as_str()));
-        let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+        let hint = hint(name, settings.schedules.iter().map(|schedule| schedule.name.as_str()));
         Error::settings(format!("pritok.toml has no schedule {name:?}{hint}"))
     })
 }

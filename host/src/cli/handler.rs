@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::output;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::handlers::state::{self, Order, Status};
+use crate::handlers::control::{self, Order, Status};
 use crate::handlers::{failure, run_once};
 use crate::model::names::nearest;
 use crate::plugins::Folder;
@@ -53,7 +53,7 @@ pub async fn run(command: Command, settings: &Settings, stop: &CancellationToken
     let names = known.iter().map(|(status, _)| status.name.as_str());
     let (_, warehouse) =
         find(name).ok_or_else(|| unknown(name, names, "`pritok handler list` shows those that have run"))?;
-    state::order(&warehouse.db, name, order).await?;
+    control::order(&warehouse.db, name, order).await?;
     output::print(&format!("{name} {done}"));
     Ok(())
 }
@@ -68,8 +68,9 @@ async fn statuses(settings: &Settings) -> Result<Vec<(Status, Warehouse)>> {
         }
         let warehouse = Warehouse::open_to_report(&settings.database_in(schema)).await?;
         schemas.push(warehouse.db.schema().to_owned());
-        statuses
-            .extend(state::list(&warehouse.db).await?.into_iter().map(|status| (status, warehouse.clone())));
+        statuses.extend(
+            control::list(&warehouse.db).await?.into_iter().map(|status| (status, warehouse.clone())),
+        );
     }
     Ok(statuses)
 }
@@ -85,7 +86,7 @@ async fn run_here(name: &str, settings: &Settings, stop: &CancellationToken) -> 
     })?;
     let warehouse = Warehouse::open(&settings.database_in(handler.instance.schema.as_deref())).await?;
     run_once(&[(handler.clone(), warehouse.clone())], stop).await?;
-    for status in state::list(&warehouse.db).await?.iter().filter(|status| status.name == name) {
+    for status in control::list(&warehouse.db).await?.iter().filter(|status| status.name == name) {
         output::print(&format!("{name}: {}", status.status));
     }
     Ok(())

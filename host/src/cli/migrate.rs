@@ -5,7 +5,7 @@ use crate::config::Settings;
 use crate::error::Result;
 use crate::sqlserver;
 use crate::status::Observer;
-use crate::warehouse::state::migrations::{self, Pending};
+use crate::warehouse::migrate::{Pending, migrate};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +21,7 @@ pub async fn run(Arguments { dry_run, json }: Arguments, settings: &Settings) ->
     for db in observer.databases().await? {
         let mut pending = match dry_run {
             true => Pending::find(db, &mut db.connect("migrations").await?).await?,
-            false => migrations::migrate(db).await?,
+            false => migrate(db).await?,
         };
         for source in observer.servers_of(db) {
             if !sqlserver::is_set_up(db, source).await? {

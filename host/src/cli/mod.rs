@@ -80,7 +80,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 struct RunArgs {
     /// One cycle of each source, then the handlers that are due
     #[arg(long)]
@@ -130,9 +130,22 @@ pub fn main() -> ExitCode {
 
 /// Sets `format` to the one that the log was started in.
 fn execute(cli: Cli, matches: &ArgMatches, format: &mut LogFormat) -> Result<()> {
+    if !matches!(cli.command, None | Some(Command::Run(_))) && cli.run != RunArgs::default() {
+        return Err(Error::settings("--once, --no-ack and --only go with `pritok run` alone"));
+    }
     let (config_dir, environment) = surroundings(cli.config_dir, cli.env_file.as_deref())?;
     // A fault here waits for a command that needs these settings; most of `plugin` does not.
-    let settings = load_settings(&config_dir, &environment, matches, &[]);
+    let flags = setting_values(matches);
+    let settings = match cli.command {
+        Some(
+            Command::Objects(_)
+            | Command::FullLoad(_)
+            | Command::Verify(_)
+            | Command::Table(_)
+            | Command::Quarantine(_),
+        ) => Settings::load_choosing(&config_dir, &environment, &flags),
+        _ => Settings::load(&config_dir, &environment, &flags),
+    };
     let mut level = tracing::Level::INFO;
     if let Ok(settings) = &settings {
         (level, *format) = (settings.log_level, settings.log_format);
@@ -154,8 +167,8 @@ fn execute(cli: Cli, matches: &ArgMatches, format: &mut LogFormat) -> Result<()>
             Command::Health => status::health(&settings?).await,
             Command::Nodes(arguments) => {
                 // A node is chosen before there need be a warehouse, which is never reached.
-                let unused = [("db_url", "postgresql://unused".to_owned())];
-                nodes::run(arguments, &load_settings(&config_dir, &environment, matches, &unused)?).await
+                let flags = [flags, vec![("db_url", "postgresql://unused".to_owned())]].concat();
+                nodes::run(arguments, &Settings::load(&config_dir, &environment, &flags)?).await
             }
             Command::Migrate(arguments) => migrate::run(arguments, &settings?).await,
             Command::Completions { shell } => {
@@ -205,17 +218,10 @@ fn surroundings(config_dir: Option<PathBuf>, env_file: Option<&Path>) -> Result<
     Ok((config_dir, environment))
 }
 
-fn load_settings(
-    config_dir: &Path,
-    environment: &Environment,
-    matches: &ArgMatches,
-    overrides: &[(&str, String)],
-) -> Result<Settings> {
-    let flags: Vec<_> = keys::all()
+fn setting_values(matches: &ArgMatches) -> Vec<(&'static str, String)> {
+    keys::all()
         .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
-        .chain(overrides.iter().cloned())
-        .collect();
-    Settings::load(config_dir, environment, &flags)
+        .collect()
 }
 
 /// The first SIGTERM or SIGINT lets each job finish its step; a second one ends the process.

@@ -5,11 +5,17 @@ use std::io::Write;
 use serde::Serialize;
 
 pub fn complain(message: &str) {
+    let message = message.replace(|letter: char| letter.is_control() && letter != '\n', " ");
     let _ = writeln!(std::io::stderr(), "pritok: {message}");
 }
 
 pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// With control characters blanked, so that data cannot drive the terminal.
+pub fn line(text: &str) {
+    print(&text.replace(char::is_control, " "));
 }
 
 pub fn bytes(bytes: &[u8]) {
@@ -22,24 +28,25 @@ pub fn json(report: &impl Serialize) {
     }
 }
 
-/// Aligned columns. Control characters in a cell are blanked, so that data cannot drive the terminal.
+/// Aligned columns.
 pub fn table(headers: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let headers = headers.iter().map(|header| (*header).to_owned()).collect();
     let rows: Vec<Vec<String>> = std::iter::once(headers).chain(rows).collect();
     let width = |at: usize| rows.iter().filter_map(|row| row.get(at)).map(|cell| cell.chars().count()).max();
     let widths: Vec<_> = (0..).map_while(width).collect();
     for row in &rows {
-        let padded = row.iter().zip(&widths).map(|(cell, width)| {
-            cell.replace(char::is_control, " ") + &" ".repeat(width + 2 - cell.chars().count())
-        });
-        print(padded.collect::<String>().trim_end());
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count()));
+        line(padded.collect::<String>().trim_end());
     }
 }
 
-/// A marked line, with further ones below it. Control characters are blanked as in a table.
+/// A marked line, with further ones below it.
 pub fn finding(mark: &str, text: &str, notes: &[&str]) {
     let lines = [text].into_iter().chain(notes.iter().copied()).flat_map(str::lines);
-    for (at, line) in lines.enumerate() {
-        print(&format!("{:<9}{}", if at == 0 { mark } else { "" }, line.replace(char::is_control, " ")));
+    for (at, text) in lines.enumerate() {
+        line(&format!("{:<9}{text}", if at == 0 { mark } else { "" }));
     }
 }

@@ -82,7 +82,7 @@ fn print_json(report: &Report, outcome: &Result<()>) {
 
 fn print_text(report: &Report) {
     // A plugin's text must not drive the terminal.
-    let print = |line: String| output::print(&line.replace(char::is_control, " "));
+    let print = |line: String| output::line(&line);
     for call in &report.calls {
         print(format!("{} ({:.1?})", call.call, call.time));
         for statement in &call.statements {

@@ -1,13 +1,10 @@
-//! `pritok table`, and the part of `pritok verify` that concerns SQL Server.
-
-use std::time::Duration;
+//! `pritok table`.
 
 use chrono::Local;
 
 use super::output;
 use crate::config::{Settings, SqlServerSettings, missing};
 use crate::error::{Error, Result};
-use crate::onec::verify::{Verification, Verified};
 use crate::sqlserver::{self, Source, TableStatus};
 use crate::warehouse::Warehouse;
 
@@ -44,9 +41,9 @@ pub fn unknown(name: &str) -> Error {
     Error::settings(format!("there is no table {name}: name one that `pritok table list` shows"))
 }
 
-async fn open(source: &SqlServerSettings) -> Result<(Warehouse, Vec<TableStatus>)> {
+pub async fn open_to_report(source: &SqlServerSettings) -> Result<(Warehouse, Vec<TableStatus>)> {
     let warehouse = Warehouse::open_to_report(&source.database).await?;
-    sqlserver::set_up(&warehouse.db, source).await?;
+    sqlserver::set_up_to_report(&warehouse.db, source).await?;
     let tables = sqlserver::tables(&warehouse.db, source).await?;
     Ok((warehouse, tables))
 }
@@ -54,7 +51,7 @@ async fn open(source: &SqlServerSettings) -> Result<(Warehouse, Vec<TableStatus>
 async fn list(sources: &[SqlServerSettings], json: bool) -> Result<()> {
     let mut tables = Vec::new();
     for source in sources {
-        tables.extend(open(source).await?.1);
+        tables.extend(open_to_report(source).await?.1);
     }
     if json {
         output::json(&tables);
@@ -89,7 +86,9 @@ async fn sync(settings: &Settings, name: &str, force_full: bool, json: bool) -> 
     let mut sources: Vec<_> = settings.sqlservers.iter().collect();
     sources.sort_by_key(|source| source.database.schema != settings.database.schema);
     for settings in sources {
-        let (warehouse, tables) = open(settings).await?;
+        let warehouse = Warehouse::open(&settings.database).await?;
+        sqlserver::set_up(&warehouse.db, settings).await?;
+        let tables = sqlserver::tables(&warehouse.db, settings).await?;
         let Some(table) = TableStatus::find(&tables, name) else { continue };
         table.require_enabled()?;
         if force_full {
@@ -103,32 +102,4 @@ async fn sync(settings: &Settings, name: &str, force_full: bool, json: bool) -> 
         return Ok(());
     }
     Err(unknown(name))
-}
-
-/// Compares the tables among `names` and takes them off that list; with no names, all that are enabled.
-pub async fn verify(
-    sources: &[SqlServerSettings],
-    names: &mut Vec<String>,
-    patience: Duration,
-) -> Result<Verification> {
-    let mut verification = Verification { objects: Vec::new(), unconfirmed_because: None };
-    let takes_all = names.is_empty();
-    for settings in sources {
-        let (warehouse, tables) = open(settings).await?;
-        let mut chosen: Vec<_> = tables.iter().filter(|table| takes_all && table.enabled).collect();
-        names.retain(|name| TableStatus::find(&tables, name).inspect(|table| chosen.push(table)).is_none());
-        for table in chosen {
-            let object = table.source_table.clone();
-            let compared = Source { settings, warehouse: &warehouse }.verify(&object, patience).await;
-            let compared = compared.map_err(|error| error.during(format!("table {object}")))?;
-            verification.unconfirmed_because =
-                compared.unconfirmed_because.or(verification.unconfirmed_because);
-            verification.objects.push(Verified {
-                object,
-                entries: compared.rows,
-                findings: compared.findings,
-            });
-        }
-    }
-    Ok(verification)
 }

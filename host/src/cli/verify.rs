@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::full_load::Dates;
 use super::{output, table};
-use crate::config::Settings;
+use crate::config::{Settings, SqlServerSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::period::Period;
-use crate::onec::verify::{Verification, Verifier};
+use crate::onec::verify::Verifier;
 use crate::onec::{Base, objects};
+use crate::retry;
+use crate::sqlserver::{Source, TableStatus};
 use crate::warehouse::Warehouse;
-use crate::warehouse::compare::Standing;
+use crate::warehouse::compare::{Standing, Verification};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,16 +32,14 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     let (mut names, takes_all) = (arguments.objects.clone(), arguments.objects.is_empty());
     // Tables from SQL Server have no period.
     let sources = if period.is_whole() { &settings.sqlservers[..] } else { &[] };
-    let mut verification = table::verify(sources, &mut names, patience).await?;
+    let (mut verification, failed) = verify_tables(sources, &mut names, patience).await?;
     let has_base = settings.exchange_into(&settings.database.schema).is_ok();
     if sources.is_empty() || has_base && (takes_all || !names.is_empty()) {
-        let of_base = verify_base(settings, names, &period, patience).await?;
-        verification.objects.extend(of_base.objects);
-        verification.unconfirmed_because = of_base.unconfirmed_because.or(verification.unconfirmed_because);
+        verification.add(verify_base(settings, names, &period, patience).await?);
     } else if let Some(name) = names.first() {
         return Err(table::unknown(name));
     }
-    if verification.objects.is_empty() {
+    if verification.objects.is_empty() && failed.is_empty() {
         return Err(Error::settings(
             "the warehouse has no object to compare: name one, as `pritok objects` lists them",
         ));
@@ -50,6 +50,12 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
     } else {
         report(&verification)
     }
+    if !failed.is_empty() {
+        return Err(Error::new(
+            ErrorKind::Refused,
+            format!("these tables could not be compared: {}", failed.join(", ")),
+        ));
+    }
     match verification.objects.iter().filter(|object| !object.findings.is_empty()).count() {
         0 => Ok(()),
         differing => Err(Error::new(
@@ -57,6 +63,31 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
             format!("{differing} of {} objects have differences", verification.objects.len()),
         )),
     }
+}
+
+/// Compares the tables among `names` and takes them off that list; with no names, all that are enabled.
+/// Also gives those that failed.
+async fn verify_tables(
+    sources: &[SqlServerSettings],
+    names: &mut Vec<String>,
+    patience: Duration,
+) -> Result<(Verification, Vec<String>)> {
+    let (mut verification, mut failed, takes_all) = (Verification::default(), Vec::new(), names.is_empty());
+    for settings in sources {
+        let (warehouse, tables) = table::open_to_report(settings).await?;
+        let mut chosen: Vec<_> = tables.iter().filter(|table| takes_all && table.enabled).collect();
+        names.retain(|name| TableStatus::find(&tables, name).inspect(|table| chosen.push(table)).is_none());
+        for TableStatus { source_table, .. } in chosen {
+            match (Source { settings, warehouse: &warehouse }).verify(source_table, patience).await {
+                Ok(of_table) => verification.add(of_table),
+                Err(error) => {
+                    tracing::error!("table {source_table}: {}", retry::explain(&error));
+                    failed.push(source_table.clone());
+                }
+            }
+        }
+    }
+    Ok((verification, failed))
 }
 
 async fn verify_base(
@@ -84,10 +115,7 @@ fn report(verification: &Verification) {
         for findings in &object.findings {
             let standing = if findings.standing == Standing::Confirmed { "" } else { ", unconfirmed" };
             output::print(&format!("  {}: {} {}{standing}", findings.table, findings.rows, findings.kind));
-            findings
-                .samples
-                .iter()
-                .for_each(|sample| output::print(&format!("    {}", sample.replace(char::is_control, " "))));
+            findings.samples.iter().for_each(|sample| output::line(&format!("    {sample}")));
         }
     }
     let mut findings = verification.objects.iter().flat_map(|object| &object.findings);

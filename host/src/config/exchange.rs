@@ -75,13 +75,13 @@ pub(super) fn check_apart(exchanges: &[ExchangeSettings]) -> Result<()> {
             let same_base = one.base.root == other.base.root;
             if let (Some(plan), Some(node)) = (&one.plan, &one.node)
                 && same_base
-                && (&one.plan, &one.node) == (&other.plan, &other.node)
+                && one.node == other.node
             {
                 return Err(Error::settings(format!(
                     "node {node} of plan {plan} is given twice, and a node must have one reader: remove one"
                 )));
             }
-            if !same_base && one.database.schema == other.database.schema {
+            if !same_base && one.database.may_share_schema(&other.database) {
                 return Err(Error::settings(format!(
                     "{} and {} would mix their objects in the same tables: give each base its own db_schema",
                     other.base.root, one.base.root

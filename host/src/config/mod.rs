@@ -70,6 +70,29 @@ impl Settings {
         Self::resolve(config_dir, FileTable::read(config_dir, environment)?, environment, flags)
     }
 
+    /// For a command that works on one warehouse. There a `db_schema` flag that names the schema of a source
+    /// only chooses it, and the other sources stay where they are.
+    pub fn load_choosing(
+        config_dir: &Path,
+        environment: &Environment,
+        flags: &[(&str, String)],
+    ) -> Result<Self> {
+        let (schema, others): (Vec<_>, Vec<_>) =
+            flags.iter().cloned().partition(|(key, _)| *key == "db_schema");
+        let chosen = schema.first().and_then(|(_, schema)| {
+            let settings = Self::load(config_dir, environment, &others).ok()?;
+            let database = settings.filled().find(|filled| filled.schema.as_ref() == Some(schema))?.clone();
+            Some(Self { database, ..settings })
+        });
+        chosen.map_or_else(|| Self::load(config_dir, environment, flags), Ok)
+    }
+
+    /// The warehouse of each source.
+    pub fn filled(&self) -> impl Iterator<Item = &DatabaseSettings> {
+        let of_exchanges = self.exchanges.iter().map(|exchange| &exchange.database);
+        of_exchanges.chain(self.sqlservers.iter().map(|source| &source.database))
+    }
+
     /// The first exchange that fills the warehouse in a schema, for work that needs only its 1C base.
     pub fn exchange_into(&self, schema: &Option<String>) -> Result<&ExchangeSettings> {
         match self.exchanges.iter().find(|exchange| exchange.database.schema == *schema) {
@@ -90,11 +113,10 @@ impl Settings {
 
     /// The default warehouse, and each other that a source or a handler names.
     pub fn warehouses(&self) -> Vec<DatabaseSettings> {
-        let of_exchanges = self.exchanges.iter().map(|exchange| exchange.database.schema.as_deref());
-        let of_servers = self.sqlservers.iter().map(|source| source.database.schema.as_deref());
+        let of_sources = self.filled().map(|database| database.schema.as_deref());
         let of_handlers = self.handlers.instances.iter().map(|instance| instance.schema.as_deref());
         let mut warehouses: Vec<DatabaseSettings> = Vec::new();
-        for schema in [None].into_iter().chain(of_exchanges).chain(of_servers).chain(of_handlers) {
+        for schema in [None].into_iter().chain(of_sources).chain(of_handlers) {
             let database = self.database_in(schema);
             if warehouses.iter().all(|other| other.schema != database.schema) {
                 warehouses.push(database);

@@ -70,7 +70,7 @@ pub(super) fn read(top: &Section, tables: Vec<FileTable<'_>>) -> Result<Vec<SqlS
     }
     for (at, one) in sources.iter().enumerate() {
         let clashes = |other: &&SqlServerSettings| {
-            other.state_schema == one.state_schema || other.database.schema == one.database.schema
+            other.state_schema == one.state_schema || other.database.may_share_schema(&one.database)
         };
         if let Some(other) = sources[..at].iter().find(clashes) {
             return Err(Error::settings(format!(

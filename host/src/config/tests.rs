@@ -137,6 +137,14 @@ fn exchanges_that_would_harm_each_other_are_refused() {
     assert!(complaint(&same_node, &[("CDC1C_QUEUE_GUID", NODE)]).contains("given twice"));
     let two_bases = "[[exchange]]\n[[exchange]]\nodata_url = 'http://onec.invalid/payroll'";
     assert!(complaint(two_bases, &[]).contains("its own db_schema"));
+    for usual_default in ["public", "etl"] {
+        assert!(
+            complaint(&format!("{two_bases}\ndb_schema = '{usual_default}'"), &[])
+                .contains("its own db_schema")
+        );
+    }
+    let other_case = format!("{same_node}\nexchange_name = 'дляodata'\ndb_schema = 'second'");
+    assert!(complaint(&other_case, &[("CDC1C_QUEUE_GUID", NODE)]).contains("given twice"));
 }
 
 #[test]

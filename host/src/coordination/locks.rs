@@ -13,6 +13,8 @@ pub enum Lock<'a> {
     Names,
     /// Writing to an object's tables, or changing their shape.
     Object(&'a str),
+    /// Merging into a mart, by its quoted relation.
+    Mart(&'a str),
     /// Reading an exchange node.
     Node(&'a str),
     /// Loading an object in full.
@@ -34,12 +36,13 @@ pub enum Lock<'a> {
 }
 
 impl Lock<'_> {
-    /// Shown in `pritok_leases`, and hashed into the key: every version must agree on it.
+    /// Shown in `pritok_leases`, matched in SQL, and hashed into the key: every version must agree on it.
     pub fn label(self) -> String {
         match self {
             Self::Migrations => "migrations".to_owned(),
             Self::Names => "names".to_owned(),
             Self::Object(name) => format!("object {name}"),
+            Self::Mart(relation) => format!("mart {relation}"),
             Self::Node(name) => format!("node {name}"),
             Self::Load(name) => format!("the load of {name}"),
             Self::Table(name) => format!("table {name}"),
@@ -52,9 +55,10 @@ impl Lock<'_> {
         }
     }
 
-    /// Advisory locks span the database, so the key holds the schema.
+    /// Advisory locks span the database, so the key holds the schema. Several warehouses can share a mart.
     pub fn key(self, db: &Database) -> i64 {
-        let digest = Sha256::digest(format!("pritok\0{}\0{}", db.schema(), self.label()));
+        let schema = if matches!(self, Self::Mart(_)) { "" } else { db.schema() };
+        let digest = Sha256::digest(format!("pritok\0{schema}\0{}", self.label()));
         digest[..8].iter().fold(0, |key, &byte| key << 8 | i64::from(byte))
     }
 }

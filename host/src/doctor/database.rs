@@ -11,7 +11,7 @@ use crate::database::{Database, dial};
 use crate::error::Result;
 use crate::model::quote::ident;
 use crate::status::Observer;
-use crate::warehouse::state::migrations::Pending;
+use crate::warehouse::migrate::Pending;
 
 const DIRECTLY: &str =
     "Point CDC1C_DB_URL at PostgreSQL itself: Pritok's locks and temporary tables live in its sessions.";

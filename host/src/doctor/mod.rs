@@ -126,8 +126,8 @@ pub async fn examine(report: &mut Report, loaded: Result<&Settings, &Error>, env
     let mut findings = Findings::default();
     if report.enter(Area::Database) {
         database::check(report, settings, &mut findings).await;
-    } else if report.only.contains(&Area::SqlServer) {
-        // Its list of tables is in the warehouse.
+    } else if report.only != [Area::Settings] {
+        // The other areas look into the warehouse too.
         database::check(&mut Report::new(&[], |_| {}), settings, &mut findings).await;
     }
     let asks_1c = report.enter(Area::Onec);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Handler, sha256};
+use super::Handler;
 use crate::database::Database;
-use crate::model::names::{MAX_NAME_BYTES, database_name};
+use crate::model::names::{MAX_NAME_BYTES, database_name, sha256};
 use crate::model::quote;
 
 const LONGEST_NAME: usize = 200;
@@ -138,9 +138,14 @@ impl Schemas {
         self.signal_name(&self.target, table)
     }
 
+    /// From a signal name to a schema and a table.
+    pub fn place<'a>(&'a self, name: &'a str) -> (&'a str, &'a str) {
+        name.rsplit_once('.').unwrap_or((&self.warehouse, name))
+    }
+
     /// From a signal name to a quoted relation.
     pub fn relation(&self, name: &str) -> String {
-        let (schema, table) = name.rsplit_once('.').unwrap_or((&self.warehouse, name));
+        let (schema, table) = self.place(name);
         quote::relation(schema, table)
     }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use sqlx::{Connection, PgConnection};
 
-use super::{Handler, Index, Layout, sha256};
+use super::{Handler, Index, Layout};
 use crate::coordination::locks::Lock;
 use crate::database::{Database, run};
 use crate::error::Result;
+use crate::model::names::sha256;
 use crate::model::names::with_suffix;
 use crate::model::quote;
 

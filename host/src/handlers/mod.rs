@@ -1,5 +1,6 @@
 //! When a handler runs, and its transaction. What it does there is behind [`Plugin`].
 
+pub mod control;
 mod crew;
 mod description;
 mod graph;
@@ -7,7 +8,8 @@ mod indexes;
 mod planner;
 mod runner;
 pub mod sql;
-pub mod state;
+mod state;
+mod tables;
 mod transaction;
 pub mod trial;
 mod wake;
@@ -17,16 +19,16 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::future::BoxFuture;
-use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 pub use crew::{Crew, run_once};
 pub use description::{Description, Index, Layout, RebuildMode, Schemas};
-pub use runner::missing_tables;
 use sql::Session;
+pub use tables::missing_tables;
 
 use crate::config::handlers::Instance;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::names::sha256;
 
 /// A handler's code.
 pub trait Plugin: Send + Sync {
@@ -95,8 +97,4 @@ impl Handler {
 
 pub fn failure(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Handler, message)
-}
-
-pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    sql::hex(&Sha256::digest(bytes))
 }

@@ -3,18 +3,18 @@
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
-use sqlx::PgConnection;
 use uuid::Uuid;
 
+use super::control::{self, Order};
 use super::planner::{Plan, Planner, State, Step};
-use super::state::{self, Order, Outcome};
+use super::state::{self, Outcome};
+use super::tables::{missing_tables, warn_of_unseen_deletions};
 use super::transaction::{self, Purpose, Transaction};
 use super::{Call, Entry, Handler, Layout, RebuildMode, failure};
 use crate::coordination::ownership::Ownership;
 use crate::coordination::writes::{self, Boundary};
 use crate::database::{Database, promptly};
 use crate::error::{Error, Result};
-use crate::model::table::IS_DELETED;
 use crate::retry;
 
 /// How soon an order made by hand is noticed; signals wake a runner at once.
@@ -158,7 +158,7 @@ impl<'a> Runner<'a> {
             promptly(missing_tables(&mut self.ownership.conn, &self.layout, &self.layout.writes)).await?;
         if !lost.is_empty() {
             tracing::info!("ordering a rebuild, as there is no table {}", lost.join(", "));
-            promptly(state::order(self.db, &self.handler.name, Order::Rebuild)).await?;
+            promptly(control::order(self.db, &self.handler.name, Order::Rebuild)).await?;
         }
         Ok(())
     }
@@ -218,36 +218,4 @@ impl<'a> Runner<'a> {
         self.failing = Some(discriminant(step));
         Ok(Progress::Failed(error))
     }
-}
-
-pub async fn missing_tables(
-    conn: &mut PgConnection,
-    layout: &Layout,
-    tables: &[String],
-) -> Result<Vec<String>> {
-    let relations: Vec<_> = tables.iter().map(|table| layout.schemas.relation(table)).collect();
-    // From the catalog, which unlike to_regclass needs no right on the schema.
-    let missing = sqlx::query_scalar(
-        "SELECT name FROM unnest($1::text[], $2::text[]) AS tables (name, relation), parse_ident(relation) AS parts
-         WHERE NOT EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-                           WHERE nspname = parts[1]::name AND relname = parts[2]::name)",
-    );
-    Ok(missing.bind(tables).bind(relations).fetch_all(conn).await?)
-}
-
-async fn warn_of_unseen_deletions(conn: &mut PgConnection, layout: &Layout) -> Result<()> {
-    for table in &layout.on {
-        if !has_flag(conn, &layout.schemas.relation(table)).await? {
-            tracing::warn!(
-                "it cannot see deletions in {table}, which has no {IS_DELETED}. For a table from SQL Server, set soft_delete in migration_tables"
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Whether a table's deleted rows stay in it, flagged.
-pub(super) async fn has_flag(conn: &mut PgConnection, relation: &str) -> Result<bool> {
-    let flag = sqlx::query("SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2");
-    Ok(flag.bind(relation).bind(IS_DELETED).fetch_optional(conn).await?.is_some())
 }

@@ -68,9 +68,10 @@ impl<'a> Transaction<'a> {
                 // After registering: a subscriber that this misses waits for the write to end.
                 marts.subscribed = promptly(state::subscribed_among(db, &layout.writes)).await?;
             }
-            let objects: Vec<_> = tables.into_iter().map(Lock::Object).collect();
+            let relations: Vec<_> = tables.iter().map(|table| layout.schemas.relation(table)).collect();
+            let locks: Vec<_> = relations.iter().map(|relation| Lock::Mart(relation)).collect();
             let locked =
-                tokio::time::timeout(handler.instance.limits.run_time, locks::take(db, &mut conn, &objects));
+                tokio::time::timeout(handler.instance.limits.run_time, locks::take(db, &mut conn, &locks));
             locked.await.map_err(|_| failure("another handler kept its tables locked past `run_time`"))??;
         }
         let session = Session::new(conn, handler.instance.limits, layout.schemas.clone(), marts);

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, TimeDelta, Utc};
 use sqlx::AssertSqlSafe;
 
-use super::runner::has_flag;
-use super::runner::missing_tables;
 use super::sql::Traced;
+use super::tables::{has_flag, missing_tables};
 use super::transaction::{Purpose, Transaction};
 use super::{Call, Entry, Handler, Layout, RebuildMode, failure};
 use crate::database::{Database, run};

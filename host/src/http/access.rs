@@ -18,6 +18,9 @@ pub async fn guard(State(server): Shared, request: Request, next: Next) -> Respo
     let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("."));
     let visit = Visit {
         only_reads: request.method().is_safe(),
+        is_relayed: ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"]
+            .iter()
+            .any(|name| headers.contains_key(*name)),
         host: text(header::HOST),
         authorization: text(header::AUTHORIZATION),
     };
@@ -35,13 +38,14 @@ pub async fn guard(State(server): Shared, request: Request, next: Next) -> Respo
 
 struct Visit<'a> {
     only_reads: bool,
+    is_relayed: bool,
     host: Option<&'a str>,
     authorization: Option<&'a str>,
 }
 
 impl Visit<'_> {
     fn admit(&self, settings: &ServerSettings) -> Result<(), (StatusCode, &'static str)> {
-        if self.only_reads && !settings.is_exposed() && self.host.is_none_or(is_local) {
+        if self.only_reads && !settings.is_exposed() && !self.is_relayed && self.host.is_none_or(is_local) {
             return Ok(());
         }
         let Some(token) = &settings.token else {
@@ -90,7 +94,8 @@ mod tests {
             (exposed, Some("key"), true, "server:1", right, 200),
         ] {
             let settings = ServerSettings { listen: listen.parse().ok(), token: token.map(str::to_owned) };
-            let admitted = Visit { only_reads, host: Some(host), authorization }.admit(&settings);
+            let admitted =
+                Visit { only_reads, is_relayed: false, host: Some(host), authorization }.admit(&settings);
             let found = admitted.map_or_else(|(status, _)| status.as_u16(), |()| 200);
             assert_eq!(found, status, "{listen} {token:?} {only_reads} {host} {authorization:?}");
         }

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::{Server, Shared};
 use crate::database::{Database, promptly};
 use crate::error::{Error, ErrorKind};
-use crate::handlers::state::{self, Order};
-use crate::model::names::nearest;
+use crate::handlers::control::{self, Order};
+use crate::model::names::hint;
 use crate::status::Status;
 use crate::status::throughput::{self, SPANS, Throughput};
 use crate::warehouse::state::objects;
@@ -84,8 +84,12 @@ impl Place {
     ) -> Result<(&'a Database, String), Refusal> {
         known.retain(|(db, ..)| self.0.as_ref().is_none_or(|schema| schema == db.schema()));
         let typed = typed.trim();
-        let mut found =
-            known.iter().filter(|(_, name, alias)| name == typed || alias.as_deref() == Some(typed));
+        let goes_by = |(_, name, alias): &Candidate<'_>, test: &dyn Fn(&str) -> bool| {
+            test(name) || alias.as_deref().is_some_and(test)
+        };
+        let is_exact = known.iter().any(|one| goes_by(one, &|name| name == typed));
+        let fits = |name: &str| name == typed || !is_exact && name.to_lowercase() == typed.to_lowercase();
+        let mut found = known.iter().filter(|one| goes_by(one, &fits));
         match (found.next(), found.next()) {
             (Some((db, name, _)), None) => Ok((db, name.clone())),
             (Some(_), Some(_)) => Err(Refusal(
@@ -94,8 +98,7 @@ impl Place {
             )),
             (None, _) => {
                 let names = known.iter().flat_map(|(_, name, alias)| alias.iter().chain([name]));
-                let near = nearest(typed, names.map(String::as_str));
-                let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                let hint = hint(typed, names.map(String::as_str));
                 Err(Refusal(StatusCode::NOT_FOUND, format!("there is no {what} {typed}{hint}")))
             }
         }
@@ -169,9 +172,9 @@ async fn order_handler(
     };
     let mut known = Vec::new();
     for db in server.observer.warehouses().await? {
-        known.extend(promptly(state::list(db)).await?.into_iter().map(|handler| (db, handler.name, None)));
+        known.extend(promptly(control::list(db)).await?.into_iter().map(|handler| (db, handler.name, None)));
     }
     let (db, name) = place.choose("handler", &typed, known)?;
-    promptly(state::order(db, &name, order)).await?;
+    promptly(control::order(db, &name, order)).await?;
     accepted(db.schema(), &name, &action)
 }

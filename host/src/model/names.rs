@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use md5::{Digest, Md5};
+use sha2::Sha256;
 
 use super::table::SERVICE_COLUMNS;
 
@@ -12,6 +13,10 @@ const STEM_BYTES: usize = 58;
 /// The staging tables' own columns.
 pub const STAGE_ENTRY: &str = "pritok_entry";
 pub const STAGE_KIND: &str = "pritok_kind";
+
+/// Those whose names are the specification's. Pritok's further tables begin with `pritok_`.
+pub const SERVICE_TABLES: [&str; 4] =
+    ["handlers_1c", "metadata_objects_1c", "replicator_1c_log", "writes_in_process_1c"];
 
 const RESERVED: [&str; 9] = ["", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid", STAGE_ENTRY, STAGE_KIND];
 
@@ -48,14 +53,25 @@ pub fn database_name(origin: &str) -> String {
     if latin.len() > MAX_NAME_BYTES || is_reserved(&latin) { with_hash(&latin, &latin) } else { latin }
 }
 
+pub fn is_service_table(name: &str) -> bool {
+    SERVICE_TABLES.contains(&name)
+        || ["migration_tables", "migration_state"].contains(&name)
+        || name.starts_with("pritok_")
+}
+
 /// Whether PostgreSQL or Pritok has a column of this name.
-pub fn is_reserved(name: &str) -> bool {
+fn is_reserved(name: &str) -> bool {
     RESERVED.contains(&name) || SERVICE_COLUMNS.iter().any(|(service, _)| *service == name)
 }
 
-pub fn with_hash(stem: &str, hashed: &str) -> String {
+fn with_hash(stem: &str, hashed: &str) -> String {
     let digest = Md5::digest(hashed);
-    format!("{}_{:02x}{:02x}", &stem[..stem.floor_char_boundary(STEM_BYTES)], digest[0], digest[1])
+    format!("{}_{}", &stem[..stem.floor_char_boundary(STEM_BYTES)], hex::encode(&digest[..2]))
+}
+
+/// In hex digits.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// `name` followed by `suffix`, cut so that PostgreSQL keeps the suffix.
@@ -68,6 +84,11 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let typed = typed.to_lowercase();
     let scored = known.into_iter().map(|name| (strsim::jaro(&typed, &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// Ends a complaint about a mistyped name.
+pub fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
 }
 
 /// The names given within one scope: a schema's tables, or a table's columns.
@@ -93,13 +114,25 @@ impl NameScope {
 
     /// The name that `origin` has, or else a free one, which it then keeps.
     pub fn name(&mut self, origin: &str) -> String {
-        if let Some(name) = self.get(origin) {
-            return name.to_owned();
+        match self.get(origin) {
+            Some(name) => name.to_owned(),
+            None => self.claim(origin, database_name(origin), &transliterate(origin)),
         }
-        let mut name = database_name(origin);
+    }
+
+    /// The same for a name that keeps its letters, and is cut as PostgreSQL would cut it.
+    pub fn verbatim_name(&mut self, origin: &str) -> String {
+        match self.get(origin) {
+            Some(name) => name.to_owned(),
+            None if is_reserved(origin) => self.claim(origin, with_hash(origin, origin), origin),
+            None => self.claim(origin, with_suffix(origin, ""), origin),
+        }
+    }
+
+    fn claim(&mut self, origin: &str, mut name: String, stem: &str) -> String {
         let mut hashed = origin.to_owned();
         while self.holds(&name) {
-            name = with_hash(&transliterate(origin), &hashed);
+            name = with_hash(stem, &hashed);
             hashed.push('#');
         }
         self.remember(origin.to_owned(), name.clone());

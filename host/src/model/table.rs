@@ -13,6 +13,13 @@ pub const SERVICE_COLUMNS: [(&str, &str); 4] = [
     (INSERTED_ON, "timestamptz"),
 ];
 
+/// Those that make any other table one that handlers can follow. Only the flag can be done without.
+pub const COMMON_SERVICE_COLUMNS: [(&str, &str); 3] = [
+    (MERGED_ON, "timestamptz"),
+    (INSERTED_ON, "timestamptz"),
+    (IS_DELETED, "boolean NOT NULL DEFAULT false"),
+];
+
 /// PostgreSQL's limits on a table and on an index.
 pub const MAX_COLUMNS: usize = 1600;
 pub const MAX_KEY_COLUMNS: usize = 32;

@@ -5,7 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
 use sqlx::PgConnection;
 
 use super::atom;
@@ -21,7 +20,7 @@ use crate::model::period::Period;
 use crate::model::table::EntryKey;
 use crate::progress::Progress;
 use crate::warehouse::batch::Batch;
-use crate::warehouse::compare::{Comparison, Findings};
+use crate::warehouse::compare::{Comparison, Verification, Verified};
 use crate::warehouse::state::nodes;
 
 /// An entry that is edited between every two of them stays unconfirmed.
@@ -37,20 +36,6 @@ pub struct Verifier<'a> {
     pub nodes: Vec<String>,
     /// How long to wait for a cycle.
     pub patience: Duration,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Verified {
-    pub object: String,
-    pub entries: u64,
-    pub findings: Vec<Findings>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Verification {
-    pub objects: Vec<Verified>,
-    /// Why findings could not be confirmed, if that was not for their own sake.
-    pub unconfirmed_because: Option<&'static str>,
 }
 
 struct Read {

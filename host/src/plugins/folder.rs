@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use super::loader::Loader;
@@ -13,6 +14,9 @@ use crate::handlers::Handler;
 
 /// Changes whenever a file's content may have: its inode, size, and times of change.
 type Stamp = (u64, u64, [i64; 4]);
+
+/// A file can fail to load for no fault of its own, as on a busy machine.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Folder {
     settings: HandlersSettings,
@@ -26,6 +30,7 @@ pub struct Folder {
 struct File {
     /// Of the content that was last tried.
     stamp: Option<Stamp>,
+    failed_at: Option<Instant>,
     /// `None` where that content is not a plugin.
     sha256: Option<String>,
     slots: Vec<Slot>,
@@ -66,6 +71,7 @@ impl Folder {
         let listing = tokio::task::spawn_blocking(move || stamps(&dir)).await.map_err(io::Error::other);
         let stamps = match listing.flatten() {
             Ok(stamps) => stamps,
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.files.is_empty() => BTreeMap::new(),
             // A mount that falters must not stop what runs.
             Err(error) => {
                 self.unreadable =
@@ -79,7 +85,8 @@ impl Folder {
             // A file that changed since the last scan may still be growing.
             if self.stamps.as_ref().is_none_or(|before| before.get(name) == Some(stamp)) {
                 let file = self.files.entry(name.clone()).or_insert_with(|| File::new(&self.settings, name));
-                if file.stamp.replace(*stamp) != Some(*stamp) {
+                let has_rested = file.failed_at.is_some_and(|at| at.elapsed() > RETRY_AFTER);
+                if file.stamp.replace(*stamp) != Some(*stamp) || has_rested {
                     file.load(&self.loader, &self.settings.plugins_dir.join(name)).await;
                 }
             }
@@ -148,7 +155,12 @@ impl Folder {
 impl File {
     fn new(settings: &HandlersSettings, name: &str) -> Self {
         let slot = |instance| Slot { instance, admitted: None, candidate: None, problem: None };
-        Self { stamp: None, sha256: None, slots: settings.instances_of(name).into_iter().map(slot).collect() }
+        Self {
+            stamp: None,
+            failed_at: None,
+            sha256: None,
+            slots: settings.instances_of(name).into_iter().map(slot).collect(),
+        }
     }
 
     async fn load(&mut self, loader: &Loader, path: &Path) {
@@ -164,6 +176,7 @@ impl File {
             let is_new = |new: &Handler| slot.admitted.as_ref().is_none_or(|old| !old.is_same_as(new));
             slot.candidate = handler.ok().filter(is_new).map(Arc::new);
         }
+        self.failed_at = self.slots.iter().any(|slot| slot.problem.is_some()).then(Instant::now);
         self.sha256 = code.ok().map(|code| code.sha256);
     }
 }
@@ -171,21 +184,21 @@ impl File {
 /// Hidden files are passed over: they are how `plugin install`, rsync and others copy atomically.
 fn stamps(dir: &Path) -> io::Result<BTreeMap<String, Stamp>> {
     let mut stamps = BTreeMap::new();
-    let entries = match fs::read_dir(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(stamps),
-        entries => entries?,
-    };
-    for entry in entries {
+    for entry in fs::read_dir(dir)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !name.ends_with(".wasm") || name.starts_with('.') {
+            continue;
+        }
         // Through links, which is how Kubernetes mounts files.
-        if name.ends_with(".wasm")
-            && !name.starts_with('.')
-            && let Ok(file) = fs::metadata(&path)
-            && file.is_file()
-        {
-            let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-            stamps.insert(name.into_owned(), (file.ino(), file.len(), times));
+        match fs::metadata(&path) {
+            Ok(file) if file.is_file() => {
+                let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+                stamps.insert(name.into_owned(), (file.ino(), file.len(), times));
+            }
+            // A fault in the mount, and not a link that leads nowhere.
+            Err(error) if error.kind() != io::ErrorKind::NotFound && !path.is_symlink() => return Err(error),
+            _ => {}
         }
     }
     Ok(stamps)

@@ -62,7 +62,14 @@ impl WasiHttpHooks for Gate {
         let (url, body_limit, open) = (self.admit(request.uri()), self.body_limit, self.open.clone());
         Box::new(async move {
             let (url, (mut head, body)) = (url?, request.into_parts());
-            let turn = open.acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
+            let patience = options.and_then(|options| options.first_byte_timeout).unwrap_or(READ_TIMEOUT);
+            // A plugin that reads no reply before it has them all would wait here for ever.
+            let turn = tokio::time::timeout(patience, open.acquire_owned()).await.ok().and_then(Result::ok);
+            let turn = turn.ok_or_else(|| {
+                Error::InternalError(Some(format!(
+                    "{OPEN_REQUESTS} requests are open: read or drop their replies first"
+                )))
+            })?;
             let body = Limited::new(body, body_limit)
                 .collect()
                 .await
@@ -70,7 +77,6 @@ impl WasiHttpHooks for Gate {
             head.headers.remove(http::header::HOST);
             let place = place(&url);
             let sent = client()?.request(head.method, url).headers(head.headers).body(body.to_bytes()).send();
-            let patience = options.and_then(|options| options.first_byte_timeout).unwrap_or(READ_TIMEOUT);
             let reply = tokio::time::timeout(patience, sent).await.map_err(|_| Error::HttpResponseTimeout)?;
             let reply = http::Response::from(reply.map_err(|error| failed(&place, error))?);
             let reply = reply.map(|body| {

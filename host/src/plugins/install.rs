@@ -11,7 +11,8 @@ use url::Url;
 use super::loader::{self, LARGEST_FILE, Loader};
 use crate::config::handlers::{HandlersSettings, file_name};
 use crate::error::{Error, Result, with_causes};
-use crate::handlers::{failure, sha256};
+use crate::handlers::failure;
+use crate::model::names::sha256;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

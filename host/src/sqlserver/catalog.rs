@@ -6,7 +6,7 @@ use super::name::{self, TableName};
 use super::refusal;
 use super::types::Kind;
 use crate::error::Result;
-use crate::model::names::nearest;
+use crate::model::names::hint;
 
 const COLUMNS: &str = "SELECT c.name, u.name, u.is_user_defined, s.name, c.max_length, c.[precision], c.scale, c.collation_name \
      FROM sys.columns AS c \
@@ -30,6 +30,8 @@ pub struct SourceColumn {
     pub type_name: String,
     /// `None` for a type outside the map.
     pub kind: Option<Kind>,
+    /// What the type pads or rounds its values to, which the warehouse's type does not show.
+    pub form: Option<i64>,
     pub collation: Option<String>,
 }
 
@@ -62,8 +64,7 @@ impl SourceTable {
     /// `setting` is what asks for the column.
     pub fn require(&self, name: &str, setting: &str) -> Result<&SourceColumn> {
         self.find(name).ok_or_else(|| {
-            let near = nearest(name, self.columns.iter().map(|column| column.name.as_str()));
-            let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+            let hint = hint(name, self.columns.iter().map(|column| column.name.as_str()));
             refusal(format!("{} has no column {name}: correct {setting}{hint}", self.name))
         })
     }
@@ -90,10 +91,18 @@ pub async fn describe(client: &mut Client, name: &TableName) -> Result<SourceTab
         let type_name = if number_at(row, 2) == Some(0) { own } else { system.or(own) }.unwrap_or_default();
         let size = |at| number_at(row, at).unwrap_or(0);
         let kind = Kind::of(&type_name, size(4) as i16, size(5) as u8, size(6) as u8);
+        let form = match type_name.as_str() {
+            "char" | "nchar" | "binary" => Some(size(4)),
+            "time" | "datetime2" | "datetimeoffset" => Some(size(6)),
+            "datetime" => Some(-1),
+            "smalldatetime" => Some(-2),
+            _ => None,
+        };
         SourceColumn {
             name: text_at(row, 0).unwrap_or_default(),
             type_name,
             kind,
+            form,
             collation: text_at(row, 7),
         }
     };

@@ -1,7 +1,5 @@
 //! From a value on the wire to a field of a binary `COPY` row.
 
-use std::fmt::Write;
-
 use tiberius::ColumnData;
 
 use super::moment::Moment;
@@ -128,12 +126,7 @@ pub fn spelled(value: &ColumnData<'_>) -> String {
             let (sign, point) = (if number.value() < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
             format!("{sign}{whole}{point}{fraction}")
         }),
-        ColumnData::Binary(bytes) => bytes.as_ref().map(|bytes| {
-            bytes.iter().fold("0x".to_owned(), |mut text, byte| {
-                let _ = write!(text, "{byte:02X}");
-                text
-            })
-        }),
+        ColumnData::Binary(bytes) => bytes.as_ref().map(|bytes| format!("0x{}", hex::encode_upper(bytes))),
         ColumnData::Date(_) => time("%Y-%m-%d"),
         ColumnData::Time(_) => time("%H:%M:%S%.f"),
         ColumnData::DateTimeOffset(_) => time("%Y-%m-%dT%H:%M:%S%.fZ"),

@@ -1,6 +1,5 @@
 //! Trying the connection and each table's settings, with no change on either side.
 
-use serde::Serialize;
 use sqlx::PgConnection;
 
 use super::client::Client;
@@ -12,9 +11,11 @@ use super::tsql::{self, Values};
 use crate::config::SqlServerSettings;
 use crate::database::Database;
 use crate::error::{ErrorKind, Result};
+use crate::model::names::NameScope;
 use crate::retry;
+use crate::warehouse::state::migrations;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct TableCheck {
     pub source_table: String,
     pub target_table: String,
@@ -55,12 +56,18 @@ async fn one(
     row: &TableRow,
     all: &[TableRow],
 ) -> Result<Vec<String>> {
-    let layout = Layout::read(client, &row.definition(all)?).await?;
+    let layout = Layout::read(client, &row.definition(all)?, NameScope::default()).await?;
     shape::inspect(db, conn, &layout).await?;
     client.rows(tsql::scan(&layout, Some(0))).await?;
     let mut warnings = layout.warnings.clone();
     if let Some(journal) = &layout.journal {
         client.rows(journal.entries(&layout, Values::Table, 0, &[])).await?;
+        if !layout.key_is_enforced {
+            warnings.push(format!(
+                "no unique index covers the key of {}, so each run with new entries scans it for duplicates",
+                layout.source
+            ));
+        }
         if journal.identity.is_none() {
             warnings.push(format!(
                 "{} has no identity column as its sequence, so an entry that comes later than sqlserver_lookback is missed",
@@ -68,12 +75,11 @@ async fn one(
             ));
         }
     }
-    if !layout.soft_delete {
+    if !layout.soft_delete && migrations::is_current(db, conn).await? {
         let handlers = sqlx::query_scalar::<_, String>(
             "SELECT name FROM handlers_1c WHERE $1 = ANY(update_on) ORDER BY name",
         );
-        // A warehouse that is not set up yet has no handlers.
-        let handlers = handlers.bind(&layout.table.name).fetch_all(conn).await.unwrap_or_default();
+        let handlers = handlers.bind(&layout.table.name).fetch_all(conn).await?;
         warnings.extend(
             handlers.iter().map(|name| format!("the handler {name} cannot see deletions: set soft_delete")),
         );

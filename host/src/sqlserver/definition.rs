@@ -8,16 +8,7 @@ use super::name::TableName;
 use super::refusal;
 use crate::error::Result;
 use crate::model::crontab::Crontab;
-use crate::model::names::with_suffix;
-
-const SERVICE_TABLES: [&str; 6] = [
-    "replicator_1c_log",
-    "metadata_objects_1c",
-    "handlers_1c",
-    "writes_in_process_1c",
-    "migration_tables",
-    "migration_state",
-];
+use crate::model::names::{is_service_table, with_suffix};
 
 /// The row as it is, by column.
 #[derive(Debug, Clone, PartialEq)]
@@ -119,7 +110,7 @@ impl TableRow {
                 rival.source_table()
             )));
         }
-        if SERVICE_TABLES.contains(&target.as_str()) || target.starts_with("pritok_") {
+        if is_service_table(&target) {
             return Err(refusal(format!("{target} is a name of Pritok's own: set another target_table")));
         }
         self.timetable()?;

@@ -1,7 +1,6 @@
 //! From a table's settings and SQL Server's catalog to what is read and where it goes.
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Identity, SourceColumn, SourceTable, UniqueKey};
 use super::client::Client;
@@ -10,7 +9,7 @@ use super::name::TableName;
 use super::refusal;
 use super::types::Kind;
 use crate::error::Result;
-use crate::model::names::{is_reserved, with_hash, with_suffix};
+use crate::model::names::{NameScope, sha256};
 use crate::model::table::{Column, Role, Table};
 
 /// A column as SQL Server has it.
@@ -18,6 +17,8 @@ use crate::model::table::{Column, Role, Table};
 pub struct Field {
     pub name: String,
     pub kind: Kind,
+    /// See [`SourceColumn::form`].
+    pub form: Option<i64>,
     pub collation: Option<String>,
 }
 
@@ -45,20 +46,20 @@ pub struct Journal {
     pub sequence: Option<String>,
     /// Set where the sequence is the journal's identity, which then orders entries by itself.
     pub identity: Option<Identity>,
-    /// The columns that rank entries ahead of the identity.
-    pub order: Vec<String>,
     pub operation: String,
     pub operations: Operations,
     /// The journal's own columns for the key.
     pub key: Vec<Field>,
-    /// Its columns for all of the table's, if it has them all.
+    /// Its columns for all of the table's, where its entries can be taken at their word.
     pub fields: Option<Vec<Field>>,
 }
 
 impl Layout {
-    pub async fn read(client: &mut Client, definition: &Definition) -> Result<Self> {
+    /// `names` are those that the target's columns have been given.
+    pub async fn read(client: &mut Client, definition: &Definition, names: NameScope) -> Result<Self> {
         let source = catalog::describe(client, &definition.source).await?;
-        let mut layout = Self::of(definition, &source, &catalog::unique_keys(client, &source.name).await?)?;
+        let mut layout =
+            Self::of(definition, &source, &catalog::unique_keys(client, &source.name).await?, names)?;
         let mut tables = vec![source];
         if let Some(settings) = &definition.journal {
             let table = catalog::describe(client, &settings.table).await?;
@@ -75,7 +76,12 @@ impl Layout {
         Ok(layout)
     }
 
-    fn of(definition: &Definition, source: &SourceTable, unique: &[UniqueKey]) -> Result<Self> {
+    fn of(
+        definition: &Definition,
+        source: &SourceTable,
+        unique: &[UniqueKey],
+        mut names: NameScope,
+    ) -> Result<Self> {
         let is_excluded = |column: &SourceColumn| {
             definition
                 .excluded
@@ -115,10 +121,16 @@ impl Layout {
             )));
         }
         let time = partitioned_by.filter(|at| !key.is_empty() && !key.contains(at));
+        let column = |field: &Field| Column {
+            origin: field.name.clone(),
+            name: names.verbatim_name(&field.name),
+            ty: field.kind.in_warehouse(),
+            role: Role::Data,
+        };
         let table = Table {
             origin: source.name.to_string(),
             name: definition.target.clone(),
-            columns: columns(&fields),
+            columns: fields.iter().map(column).collect(),
             key: key.iter().copied().chain(time).collect(),
             group_len: 0,
         };
@@ -170,13 +182,21 @@ impl Layout {
         for name in &settings.order {
             order.push(table.require(name, "order_columns_json")?.name.clone());
         }
-        order.truncate(order.iter().position(|name| Some(name) == sequence.as_ref()).unwrap_or(order.len()));
-        order.retain(|name| *name != time.name);
-        order.dedup();
+        let mut ahead = order.iter().take_while(|name| Some(*name) != sequence.as_ref());
+        // Entries are applied by their numbers, a few at a time, which no other order survives. And an
+        // entry with no time would hold a hypertable up for good, though its row has one by now.
+        let has_values = ahead.all(|name| *name == time.name) && self.partitioned_by.is_none();
 
         let copy_of = |own: &Field| {
             let copy = field(table, table.find(&own.name)?).ok()?;
             own.kind.is_held_by(copy.kind).then_some(copy)
+        };
+        // Or it would round, pad, or lose letters to its code page.
+        let exact_copy = |own: &Field| {
+            let has_letters =
+                |copy: &Field| !matches!(copy.kind, Kind::Narrow(_)) || copy.collation == own.collation;
+            copy_of(own)
+                .filter(|copy| copy.form.is_none_or(|form| own.form == Some(form)) && has_letters(copy))
         };
         let key_copy = |own: &Field| {
             let column = table.require(&own.name, "primary_key_json")?;
@@ -189,10 +209,9 @@ impl Layout {
             operation: table.require(&settings.operation, "operation_column")?.name.clone(),
             operations: settings.operations.clone(),
             key: self.key_fields().map(key_copy).collect::<Result<_>>()?,
-            fields: self.fields.iter().map(copy_of).collect(),
+            fields: self.fields.iter().map(exact_copy).collect::<Option<_>>().filter(|_| has_values),
             sequence,
             identity,
-            order,
         })
     }
 
@@ -211,11 +230,11 @@ impl Layout {
 
     /// Of all that the stored rows and the watermark depend on. It is stored, so its form must not change.
     pub fn fingerprint(&self) -> String {
-        let columns: Vec<_> =
-            self.table.columns.iter().map(|column| [&column.origin, column.ty.sql()]).collect();
+        let column = |field: &Field| json!([field.name, field.kind.in_warehouse().sql(), field.form]);
+        let columns: Vec<_> = self.fields.iter().map(column).collect();
         let journal = self.journal.as_ref().map(|journal| {
             json!([
-                journal.table.table.to_lowercase(),
+                journal.table.quoted().to_lowercase(),
                 journal.time.name,
                 journal.sequence,
                 journal.identity.is_some()
@@ -229,35 +248,16 @@ impl Layout {
 }
 
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(text)[..24].to_owned()
 }
 
 fn field(table: &SourceTable, column: &SourceColumn) -> Result<Field> {
-    let SourceColumn { name, type_name, kind, collation } = column.clone();
+    let SourceColumn { name, type_name, kind, form, collation } = column.clone();
     let unknown = || {
         refusal(format!(
             "{}.{name} is of the type {type_name}, which cannot be copied: add it to exclude_columns_json",
             table.name
         ))
     };
-    Ok(Field { kind: kind.ok_or_else(unknown)?, name, collation })
-}
-
-/// A name is cut as PostgreSQL would cut it. One that is reserved, or cut to another's, gets a hash.
-fn columns(fields: &[Field]) -> Vec<Column> {
-    let mut columns: Vec<Column> = Vec::new();
-    for field in fields {
-        let (mut name, mut hashed) = (with_suffix(&field.name, ""), field.name.clone());
-        while is_reserved(&name) || columns.iter().any(|column| column.name == name) {
-            name = with_hash(&field.name, &hashed);
-            hashed.push('#');
-        }
-        columns.push(Column {
-            origin: field.name.clone(),
-            name,
-            ty: field.kind.in_warehouse(),
-            role: Role::Data,
-        });
-    }
-    columns
+    Ok(Field { kind: kind.ok_or_else(unknown)?, name, form, collation })
 }

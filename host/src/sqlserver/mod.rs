@@ -16,14 +16,15 @@ mod shape;
 mod start;
 mod state;
 mod status;
+mod sync;
 mod target;
+mod timetable;
 mod tsql;
 mod types;
 mod verify;
 
 pub use check::{TableCheck, check};
-pub use run::Synced;
-pub use state::{is_set_up, set_up};
+pub use state::{is_set_up, set_up, set_up_to_report};
 pub use status::{TableStatus, order_full_load, tables};
 
 use crate::config::SqlServerSettings;
@@ -40,4 +41,8 @@ pub struct Source<'a> {
 /// A fault in one table's settings or data. The message gives the remedy.
 fn refusal(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Refused, message)
+}
+
+fn unlisted(source_table: &str) -> Error {
+    refusal(format!("{source_table} is no longer in migration_tables"))
 }

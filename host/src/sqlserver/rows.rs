@@ -144,7 +144,10 @@ impl Encoder for Entries {
                 self.key.iter().position(|own| *own == at).map(|at| &key[at])
             };
             match value {
-                Some(value) => self.rows.field(at, value, out).map_err(|error| error.during(place()))?,
+                Some(value) => self.rows.field(at, value, out).map_err(|error| {
+                    let remedy = "If the row is right by now, correct this entry, or run `pritok table sync NAME --force-full`";
+                    refusal(format!("{}: {error}. {remedy}", place()))
+                })?,
                 None => copy::null(out),
             }
         }

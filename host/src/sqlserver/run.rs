@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Instant;
 
 use serde::Serialize;
-use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
+use sqlx::{Connection, PgConnection, Postgres, Transaction};
 
 use super::client::Client;
 use super::definition::Definition;
@@ -25,6 +25,7 @@ use crate::error::Result;
 use crate::model::table::Object;
 use crate::warehouse::merge::Counts;
 use crate::warehouse::state::log::LogRows;
+use crate::warehouse::state::names;
 use crate::warehouse::store::Merged;
 
 /// What a run did.
@@ -75,8 +76,10 @@ pub struct Pending<'c> {
 pub async fn run(source: Source<'_>, conn: &mut PgConnection, definition: &Definition) -> Result<Synced> {
     let (settings, db, ledger) = (source.settings, &source.warehouse.db, Ledger::of(source.settings));
     let mut client = Client::connect(settings).await?;
-    let layout = Layout::read(&mut client, definition).await?;
+    let layout =
+        Layout::read(&mut client, definition, names::of_target(conn, &definition.target).await?).await?;
     let shape = shape::inspect(db, conn, &layout).await?;
+    names::keep_of_target(conn, &layout.table).await?;
     let presence = shape.fit(conn, &ledger).await.map_err(|error| error.during("changing the table"))?;
     let (mut state, fingerprint) = (ledger.read(conn, &layout.table.name).await?, layout.fingerprint());
     let start = start(layout.journal.is_some(), presence, &state, &fingerprint);
@@ -151,7 +154,6 @@ impl Run<'_> {
         }
         let mut pending = self.begin(conn, None).await?;
         let tx = &mut *pending.tx;
-        tx.execute("SET LOCAL statement_timeout = 0").await?;
         let (write, rows, counts);
         if presence == Presence::Absent {
             write = self.register(tx).await?;

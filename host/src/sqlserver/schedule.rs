@@ -3,41 +3,25 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Local, Utc};
 use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
 use sqlx::PgConnection;
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
-use super::definition::{TableRow, Timetable};
-use super::run::{Synced, run};
+use super::definition::TableRow;
 use super::state::{self, Ledger, State};
+use super::sync::Occasion;
+use super::timetable::due_at;
 use super::{Source, refusal};
-use crate::config::{Mode, SqlServerSettings};
+use crate::config::Mode;
 use crate::coordination::locks::Lock;
-use crate::coordination::ownership::Ownership;
-use crate::coordination::priority;
 use crate::database::promptly;
-use crate::error::{Error, ErrorKind, Result};
-use crate::retry::{self, Backoff, Retry};
-use crate::warehouse::state::jobs::{self, Job};
-use crate::warehouse::state::log;
+use crate::error::{Error, Result};
+use crate::retry::{self, Backoff};
+use crate::warehouse::state::retention::Retention;
 
 /// The list is edited by hand, so nothing announces a change.
 const POLL: Duration = Duration::from_secs(1);
-const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
-/// Deadlocks and lock timeouts are tried again within a run.
-const ATTEMPTS: u32 = 3;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    /// Another process may have run the table meanwhile.
-    Timetable,
-    Cycle,
-    /// It waits for a process that holds the table.
-    Command,
-}
 
 /// A table that has failed rests, until someone edits its row or orders a load.
 struct Setback {
@@ -45,37 +29,6 @@ struct Setback {
     until: Instant,
     row: TableRow,
     orders: i64,
-}
-
-/// When the table is next to run. A firing that was missed while the daemon was down is made up once.
-pub(super) fn due_at(
-    settings: &SqlServerSettings,
-    row: &TableRow,
-    state: &State,
-    now: DateTime<Utc>,
-) -> DateTime<Utc> {
-    let is_waiting = |last: &DateTime<Utc>| *last <= now && !state.is_ordered() && !state.has_failed();
-    state.last_run_at.filter(is_waiting).and_then(|last| next_turn(settings, row, last)).unwrap_or(now)
-}
-
-/// `None` where the timetable is at fault, which a run reports.
-pub(super) fn next_turn(
-    settings: &SqlServerSettings,
-    row: &TableRow,
-    last: DateTime<Utc>,
-) -> Option<DateTime<Utc>> {
-    let own = row.timetable().ok()?;
-    Some(
-        match own
-            .or(settings.cron.clone().map(Timetable::Cron))
-            .unwrap_or(Timetable::Every(settings.interval))
-        {
-            Timetable::Every(interval) => last + interval,
-            Timetable::Cron(cron) => cron
-                .next_after(&last.with_timezone(&Local))
-                .map_or(DateTime::<Utc>::MAX_UTC, |next| next.to_utc()),
-        },
-    )
 }
 
 impl Source<'_> {
@@ -91,17 +44,11 @@ impl Source<'_> {
         stop.run_until_cancelled(work).await.unwrap_or(Ok(()))
     }
 
-    pub async fn sync_now(self, source_table: &str) -> Result<Synced> {
-        let rows = Ledger::of(self.settings).rows(&mut *self.warehouse.db.pool().acquire().await?).await?;
-        let row = rows.iter().find(|row| row.source_table() == source_table);
-        self.sync(row.ok_or_else(|| unlisted(source_table))?, Occasion::Command).await
-    }
-
     async fn cycle(self) -> Result<()> {
         let db = &self.warehouse.db;
         state::set_up(db, self.settings).await?;
         let mut conn = db.connect("tables").await?;
-        log::apply_retention(db, &mut conn).await?;
+        Retention::default().apply_if_due(db, &mut conn).await?;
         let rows = Ledger::of(self.settings).rows(&mut conn).await?;
         self.mention_if_empty(rows.len());
         let runs = rows.iter().filter(|row| row.is_enabled()).map(async |row| {
@@ -127,7 +74,7 @@ impl Source<'_> {
     }
 
     async fn keep_running(self, stop: &CancellationToken) -> Result<()> {
-        let mut poller = Poller { source: self, conn: None, retention_applied: None };
+        let mut poller = Poller { source: self, conn: None, is_first: true, retention: Retention::default() };
         let (mut running, mut busy) = (FuturesUnordered::new(), Vec::<String>::new());
         let mut setbacks: HashMap<String, Setback> = HashMap::new();
         let (mut backoff, mut pause) = (Backoff::new(self.settings.interval), Duration::ZERO);
@@ -174,116 +121,30 @@ impl Source<'_> {
         let earlier = setbacks.remove(row.source_table()).filter(|setback| setback.row == row);
         let mut backoff =
             earlier.map_or_else(|| Backoff::new(self.settings.interval), |setback| setback.backoff);
-        let mut pause = POLL;
-        if error.kind() != ErrorKind::Taken {
-            // Nothing about one table is a reason to stop the daemon.
-            let passes = retry::verdict(error.kind()).retry == Retry::Soon;
-            pause = backoff.pause(if passes { Retry::Soon } else { Retry::Slowly }).unwrap_or(POLL);
-            match passes {
-                true => tracing::warn!("{} Trying again in {pause:.1?}.", retry::explain(error)),
-                false => tracing::error!(
-                    "{}. Trying again in {pause:.1?}.",
-                    retry::explain(error).trim_end_matches('.')
-                ),
-            }
-        }
+        let pause = backoff.outlast(error).unwrap_or(POLL);
         setbacks.insert(
             row.source_table().to_owned(),
             Setback { backoff, until: Instant::now() + pause, row, orders },
         );
     }
-
-    async fn sync(self, row: &TableRow, occasion: Occasion) -> Result<Synced> {
-        let target = row.target_table();
-        let attempts = async {
-            let mut backoff = Backoff::new(self.settings.interval);
-            for _ in 1..ATTEMPTS {
-                match self.attempt(row, &target, occasion).await {
-                    Err(error) if error.kind() == ErrorKind::SqlServerBusy => {
-                        backoff.endure(error, &CancellationToken::new()).await?;
-                    }
-                    outcome => return outcome,
-                }
-            }
-            self.attempt(row, &target, occasion).await
-        };
-        let outcome = attempts.instrument(tracing::error_span!("table", name = %target)).await;
-        outcome.map_err(|error| error.during(format!("table {}", row.source_table())))
-    }
-
-    async fn attempt(self, row: &TableRow, target: &str, occasion: Occasion) -> Result<Synced> {
-        let (db, leases, ledger) = (&self.warehouse.db, &self.warehouse.leases, Ledger::of(self.settings));
-        let mut owner = match occasion {
-            Occasion::Command => leases.acquire(Lock::Table(target)).await?,
-            _ => leases.acquire_now(Lock::Table(target)).await?,
-        };
-        let Ownership { conn, fence } = &mut owner;
-        let (listed, started_at) = (promptly(ledger.list(conn)).await?, promptly(state::clock(conn)).await?);
-        let is_wanted = |(now, state): &(TableRow, State)| {
-            now == row
-                && (occasion != Occasion::Timetable
-                    || due_at(self.settings, row, state, started_at) <= started_at)
-        };
-        if occasion == Occasion::Timetable && !listed.iter().any(is_wanted) {
-            owner.release().await;
-            return Ok(Synced::default());
-        }
-
-        let (lost, pid) = (fence.lost(), fence.pid());
-        let work = async {
-            let definition = row.definition(listed.iter().map(|(row, _)| row))?;
-            let synced = priority::prevail(db, pid, run(self, conn, &definition)).await?;
-            ledger.conclude(conn, target, started_at, Ok(synced.rows_copied)).await.map(|()| synced)
-        };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
-            error = lost => Err(error),
-        };
-        match &outcome {
-            Ok(synced) => {
-                match synced.inserted + synced.updated + synced.deleted {
-                    0 => tracing::debug!("{synced}"),
-                    _ => tracing::info!("{synced}"),
-                }
-                owner.release().await;
-            }
-            Err(error) => {
-                // Closing the connection is the surest way to roll back.
-                drop(owner);
-                let text = retry::explain(error);
-                let record = async {
-                    ledger.conclude(&mut *db.pool().acquire().await?, target, started_at, Err(&text)).await
-                };
-                if let Err(error) = promptly(record).await {
-                    tracing::debug!("cannot record the failure: {error}");
-                }
-            }
-        }
-        jobs::note(db, Job::Table(target), outcome.as_ref().err()).await;
-        outcome
-    }
-}
-
-pub(super) fn unlisted(source_table: &str) -> Error {
-    refusal(format!("{source_table} is no longer in migration_tables"))
 }
 
 /// Reads the list, on a connection whose lock shows that a daemon follows this source.
 struct Poller<'a> {
     source: Source<'a>,
     conn: Option<PgConnection>,
-    retention_applied: Option<Instant>,
+    is_first: bool,
+    retention: Retention,
 }
 
 impl Poller<'_> {
     /// The tables that are due, those that have waited longest first.
     async fn due(&mut self) -> Result<Vec<(TableRow, State)>> {
         let (settings, db) = (self.source.settings, &self.source.warehouse.db);
-        let is_first = self.retention_applied.is_none();
         let mut conn = match self.conn.take() {
             Some(conn) => conn,
             None => {
-                if is_first {
+                if self.is_first {
                     state::set_up(db, settings).await?;
                 }
                 let mut conn = db.connect("tables").await?;
@@ -295,13 +156,10 @@ impl Poller<'_> {
         };
         let mut tables = promptly(Ledger::of(settings).list(&mut conn)).await?;
         let now = promptly(state::clock(&mut conn)).await?;
-        if is_first {
+        if std::mem::take(&mut self.is_first) {
             self.source.mention_if_empty(tables.len());
         }
-        if self.retention_applied.is_none_or(|at| at.elapsed() > RETENTION_INTERVAL) {
-            log::apply_retention(db, &mut conn).await?;
-            self.retention_applied = Some(Instant::now());
-        }
+        self.retention.apply_if_due(db, &mut conn).await?;
         self.conn = Some(conn);
         tables.retain(|(row, state)| row.is_enabled() && due_at(settings, row, state, now) <= now);
         tables.sort_by_key(|(_, state)| state.last_run_at);

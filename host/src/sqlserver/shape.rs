@@ -10,16 +10,10 @@ use crate::coordination::signals::{self, Cause};
 use crate::database::{Database, run};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::quote::{ident, literal};
-use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON, MESSAGE_NO};
+use crate::model::table::{COMMON_SERVICE_COLUMNS, IS_DELETED, MERGED_ON, MESSAGE_NO};
 use crate::warehouse::schema::catalog::{self, Existing};
 use crate::warehouse::schema::ddl::{self, Altered};
 use crate::warehouse::schema::{begin_change, plan};
-
-const SERVICE_COLUMNS: [(&str, &str); 3] = [
-    (MERGED_ON, "timestamptz"),
-    (INSERTED_ON, "timestamptz"),
-    (IS_DELETED, "boolean NOT NULL DEFAULT false"),
-];
 
 /// The target in the warehouse, and what the warehouse offers it.
 pub struct Shape<'a> {
@@ -60,7 +54,7 @@ pub async fn inspect<'a>(db: &'a Database, conn: &mut PgConnection, layout: &'a 
 
 impl Shape<'_> {
     fn service_columns(&self) -> &'static [(&'static str, &'static str)] {
-        &SERVICE_COLUMNS[..if self.layout.soft_delete { 3 } else { 2 }]
+        &COMMON_SERVICE_COLUMNS[..if self.layout.soft_delete { 3 } else { 2 }]
     }
 
     /// The flag outlives `soft_delete`, as no column is ever dropped.
@@ -103,9 +97,13 @@ impl Shape<'_> {
         let table = &self.layout.table;
         let mut change = plan::alteration(table, existing, self.service_columns());
         let is_reshaped = change != plan::Alteration::default();
-        if is_reshaped || self.lacks_partitions(conn).await? || self.lacks_index(conn).await? {
+        let (lacks_index, former_indexes) = self.key_indexes(conn).await?;
+        if is_reshaped || lacks_index || !former_indexes.is_empty() || self.lacks_partitions(conn).await? {
             let mut tx = conn.begin().await?;
             begin_change(self.db, &mut tx, &table.name).await?;
+            for index in former_indexes {
+                run(&mut tx, format!("DROP INDEX {}", self.db.relation(&index))).await?;
+            }
             if change.added_service.iter().any(|(name, _)| *name == MERGED_ON) {
                 change.added_service.retain(|(name, _)| *name != MERGED_ON);
                 self.stamp_existing_rows(&mut tx).await?;
@@ -122,7 +120,9 @@ impl Shape<'_> {
             if self.lacks_partitions(&mut tx).await? {
                 self.partition(&mut tx).await?;
             }
-            self.index_source_key(&mut tx).await?;
+            if lacks_index {
+                self.index_source_key(&mut tx).await?;
+            }
             // A column's default fills the old rows, and the journal hears nothing of it.
             if !change.added.is_empty() || !change.retyped.is_empty() {
                 ledger.order(&mut tx, &table.name).await?;
@@ -198,24 +198,30 @@ impl Shape<'_> {
         .map(drop)
     }
 
-    /// The name of the index that finds rows by [`Self::source_key`], where the primary key cannot.
+    /// How the name begins of the index that finds rows by [`Self::source_key`], where the primary key cannot.
     fn source_key_index(&self) -> Option<String> {
         let is_needed =
             self.layout.journal.is_some() && self.layout.key_fields().any(|field| field.kind.is_string());
-        is_needed
-            .then(|| format!("pritok_key_{}", digest(&format!("{} {}", self.relation, self.source_key("")))))
+        is_needed.then(|| format!("pritok_key_{}", digest(&self.source_key(""))))
     }
 
-    async fn lacks_index(&self, conn: &mut PgConnection) -> Result<bool> {
-        let Some(name) = self.source_key_index() else { return Ok(false) };
-        let lacks = sqlx::query_scalar("SELECT to_regclass($1) IS NULL");
-        Ok(lacks.bind(self.db.relation(&name)).fetch_one(conn).await?)
+    /// Whether the table lacks that index, and the ones that it has for former keys.
+    async fn key_indexes(&self, conn: &mut PgConnection) -> Result<(bool, Vec<String>)> {
+        let all = sqlx::query_scalar(
+            "SELECT relname::text FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+             WHERE indrelid = $1::text::regclass AND starts_with(relname, 'pritok_key_')",
+        );
+        let (all, wanted): (Vec<String>, _) =
+            (all.bind(&self.relation).fetch_all(conn).await?, self.source_key_index());
+        let is_wanted = |name: &String| wanted.as_ref().is_some_and(|wanted| name.starts_with(wanted));
+        let (current, former): (Vec<_>, _) = all.into_iter().partition(is_wanted);
+        Ok((wanted.is_some() && current.is_empty(), former))
     }
 
     async fn index_source_key(&self, tx: &mut PgConnection) -> Result<()> {
-        let Some(name) = self.source_key_index() else { return Ok(()) };
-        run(tx, format!("CREATE INDEX IF NOT EXISTS {name} ON {} ({})", self.relation, self.source_key("")))
-            .await
-            .map(drop)
+        let Some(stem) = self.source_key_index() else { return Ok(()) };
+        // A target that was renamed keeps its index, so the name must be new in the schema.
+        let name = format!("{stem}_{:08x}", fastrand::u32(..));
+        run(tx, format!("CREATE INDEX {name} ON {} ({})", self.relation, self.source_key(""))).await.map(drop)
     }
 }

@@ -40,6 +40,8 @@ pub fn start(has_journal: bool, presence: Presence, state: &State, fingerprint: 
             Start::Load(Reason::Reshaped)
         }
         Some(position) => Start::Follow(position.clone()),
+        // An earlier tool's watermark speaks of rows that are no longer there.
+        None if presence == Presence::Empty && state.loaded_at.is_none() => Start::Load(Reason::First),
         None if state.watermark() != Entry::default() => Start::Adopt(state.watermark()),
         None if presence == Presence::Empty => Start::Load(Reason::First),
         None => Start::Detect,
@@ -66,6 +68,7 @@ mod tests {
             (true, Filled, &blank, Start::Detect),
             (true, Empty, &loaded, Start::Follow(position)),
             (true, Filled, &by_hand, Start::Adopt(by_hand.watermark())),
+            (true, Empty, &by_hand, Start::Load(Reason::First)),
             (true, Filled, &ordered, Start::Load(Reason::Ordered)),
             (true, Filled, &reshaped, Start::Load(Reason::Reshaped)),
         ] {

@@ -90,6 +90,18 @@ pub async fn set_up(db: &Database, source: &SqlServerSettings) -> Result<()> {
     Ok(conn.close().await?)
 }
 
+/// For reports, which must neither take an earlier tool's tables over nor upgrade them under a daemon.
+pub async fn set_up_to_report(db: &Database, source: &SqlServerSettings) -> Result<()> {
+    let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(Ledger::of(source).tables);
+    if exists.fetch_one(db.pool()).await? && !is_set_up(db, source).await? {
+        return Err(super::refusal(format!(
+            "{}.migration_tables is not in this Pritok's format yet: run `pritok migrate`",
+            source.state_schema
+        )));
+    }
+    set_up(db, source).await
+}
+
 pub async fn is_set_up(db: &Database, source: &SqlServerSettings) -> Result<bool> {
     Ok(series(source).version(&mut *db.pool().acquire().await?).await? == MIGRATIONS.len())
 }

@@ -4,8 +4,8 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 use serde::Serialize;
 
 use super::definition::TableRow;
-use super::schedule::next_turn;
 use super::state::{Ledger, State};
+use super::timetable::next_turn;
 use super::{name, refusal};
 use crate::config::SqlServerSettings;
 use crate::database::Database;

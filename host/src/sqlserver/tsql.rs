@@ -3,12 +3,19 @@
 use std::ops::RangeInclusive;
 
 use chrono::NaiveDateTime;
+use serde::{Deserialize, Serialize};
 
 use super::client::{Cell, Query};
-use super::journal::Mark;
 use super::layout::{Field, Journal, Layout};
 use super::moment;
 use super::name::bracketed;
+
+/// A place in the order of time and sequence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub time: NaiveDateTime,
+    pub sequence: Option<i64>,
+}
 
 /// Which entries of a journal are meant.
 #[derive(Debug, Clone)]
@@ -102,22 +109,19 @@ impl Journal {
     /// The first `count` come with any that tie with the last of them.
     pub fn entries(&self, layout: &Layout, values: Values, count: i64, tests: &[Test]) -> Query {
         let (filter, parameters) = self.filter(tests);
-        let (fields, join, ranking) = match &self.fields {
-            Some(fields) if values == Values::Journal => {
-                (selected("j", fields), String::new(), &self.order[..])
-            }
+        let (fields, join) = match &self.fields {
+            Some(fields) if values == Values::Journal => (selected("j", fields), String::new()),
             _ => {
                 let same = |(own, copy): (&Field, &Field)| {
                     format!("{} = {}", column("b", &own.name), column("j", &copy.name))
                 };
                 let on: Vec<_> = layout.key_fields().zip(&self.key).map(same).collect();
                 let join = format!(" LEFT JOIN {} AS b ON {}", layout.source.quoted(), on.join(" AND "));
-                (selected("b", &layout.fields), join, &[][..])
+                (selected("b", &layout.fields), join)
             }
         };
-        let ranking: String = ranking.iter().map(|name| column("j", name) + ", ").collect();
         let text = format!(
-            "SELECT TOP ({count}) WITH TIES {}, CAST({} AS nvarchar(100)), {}, {fields} FROM {} AS j{join}{filter} ORDER BY {ranking}{}",
+            "SELECT TOP ({count}) WITH TIES {}, CAST({} AS nvarchar(100)), {}, {fields} FROM {} AS j{join}{filter} ORDER BY {}",
             self.mark(),
             column("j", &self.operation),
             selected("j", &self.key),

@@ -5,33 +5,28 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{Connection, PgConnection};
 
 use super::client::Client;
 use super::layout::Layout;
-use super::schedule::{due_at, unlisted};
 use super::state::{self, Ledger};
 use super::target::Target;
-use super::{Source, shape};
+use super::timetable::due_at;
+use super::{Source, shape, unlisted};
 use crate::coordination::locks::{self, Lock};
 use crate::database::run;
 use crate::error::Result;
 use crate::model::quote::{ident, idents, literal};
 use crate::model::table::{Column, IS_DELETED};
 use crate::model::value::as_text;
-use crate::warehouse::compare::{Comparison, Findings};
+use crate::warehouse::compare::{Comparison, Verification, Verified};
 use crate::warehouse::stage::STAGE;
+use crate::warehouse::state::names;
 
 const RUN_POLL: Duration = Duration::from_millis(200);
 
-pub struct Compared {
-    pub rows: u64,
-    pub findings: Vec<Findings>,
-    pub unconfirmed_because: Option<&'static str>,
-}
-
 impl Source<'_> {
-    pub async fn verify(self, source_table: &str, patience: Duration) -> Result<Compared> {
+    pub async fn verify(self, source_table: &str, patience: Duration) -> Result<Verification> {
         let db = &self.warehouse.db;
         let mut conn = db.connect("verify").await?;
         let listed = Ledger::of(self.settings).rows(&mut conn).await?;
@@ -45,10 +40,10 @@ impl Source<'_> {
         let (mut rows, mut unconfirmed_because) = (0, None);
         for round in 0..2 {
             let mut client = Client::connect(self.settings).await?;
-            let layout = Layout::read(&mut client, &definition).await?;
+            let names = names::of_target(&mut conn, &definition.target).await?;
+            let layout = Layout::read(&mut client, &definition, names).await?;
             let target = Target { layout: &layout, shape: shape::inspect(db, &mut conn, &layout).await? };
             let mut tx = conn.begin().await?;
-            tx.execute("SET LOCAL statement_timeout = 0").await?;
             rows = target.stage_table(&mut tx, &mut client).await?.count;
             let differing = run(&mut tx, record(&target, round)).await?;
             tx.commit().await?;
@@ -61,7 +56,8 @@ impl Source<'_> {
             }
         }
         let findings = Comparison { db, conn: &mut conn }.findings("").await?;
-        Ok(Compared { rows, findings, unconfirmed_because })
+        let objects = vec![Verified { object: source_table.to_owned(), entries: rows, findings }];
+        Ok(Verification { objects, unconfirmed_because })
     }
 
     /// Waits for a run that begins from now on, or says why there is none.

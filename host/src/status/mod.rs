@@ -6,6 +6,8 @@ pub mod problems;
 mod reading;
 pub mod throughput;
 
+use std::collections::BTreeSet;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -30,10 +32,13 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// Those that Pritok has set up.
     pub schemas: Vec<String>,
+    /// Those that a source is to fill, and that are not among them.
+    #[serde(skip)]
+    pub not_set_up: BTreeSet<String>,
     pub sources: Vec<Source>,
     pub objects: Vec<Object>,
     pub tables: Vec<Table>,
-    pub handlers: Vec<handlers::state::Status>,
+    pub handlers: Vec<handlers::control::Status>,
     pub quarantine: Vec<Quarantine>,
     #[serde(skip)]
     pub jobs: Vec<Job>,

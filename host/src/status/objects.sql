@@ -1,12 +1,9 @@
 WITH changes AS (
     SELECT object, max(changed_at) AS changed_at, max(merged_at) FILTER (WHERE type = 'full') AS paged_at
     FROM pritok_totals GROUP BY object
-), running AS MATERIALIZED (
-    SELECT job FROM pritok_leases
-    WHERE job LIKE 'the load of %' AND expires_at > now() AND pid IN (SELECT pritok_lock_holders(lock_key))
 ), listed AS (
     SELECT m.*, changed_at, load.cursor, load.id IS NOT NULL AS has_begun, c.oid, c.reltuples,
-           'the load of ' || object_full_name IN (SELECT job FROM running) AS is_running,
+           'the load of ' || object_full_name IN (TABLE pritok_held_jobs) AS is_running,
            -- A page stored since then shows that the fault has passed.
            (SELECT error FROM pritok_jobs
             WHERE kind = 'load' AND name IN (object_full_name, object_full_name_en) AND error IS NOT NULL

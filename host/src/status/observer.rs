@@ -73,6 +73,9 @@ impl Observer {
         }
         let default_schema = self.databases().await?.first().map(Database::schema).unwrap_or_default();
         reading::add_configured(&mut status, &self.settings, default_schema);
+        let filled = self.settings.filled().map(|filled| filled.schema.as_deref().unwrap_or(default_schema));
+        status.not_set_up =
+            filled.map(str::to_owned).filter(|schema| !status.schemas.contains(schema)).collect();
         status.problems = problems::find(&status, self.settings.mode == Mode::Loop);
         status.level = status.problems.first().map(|worst| worst.level).unwrap_or_default();
         Ok(status)

@@ -45,15 +45,16 @@ pub fn find(status: &Status, expects_daemon: bool) -> Vec<Problem> {
             Problem { level, code, schema, subject, summary, detail: detail.cloned(), remedy }
         }));
     };
-    if status.schemas.is_empty() {
+    let not_set_up = |place: &str| {
         let remedy = "Start `pritok`. If it is running, see its log, or run `pritok doctor`.";
-        add(
-            "",
-            "",
-            None,
-            Some((Level::Failing, "not_set_up", "Pritok has not run on this warehouse yet".into(), remedy)),
-        );
+        Some((Level::Failing, "not_set_up", format!("Pritok has not run on {place} yet"), remedy))
+    };
+    if status.schemas.is_empty() {
+        add("", "", None, not_set_up("this warehouse"));
         return problems;
+    }
+    for schema in &status.not_set_up {
+        add(schema, schema, None, not_set_up(&format!("the schema {schema}")));
     }
     for source in &status.sources {
         add(&source.schema, &source.plan, source.error.as_ref(), of_source(source, expects_daemon));
@@ -138,7 +139,7 @@ fn of_tables(tables: &[&Table], names: &str, has_error: bool, is_unread: bool) -
     }
 }
 
-fn of_handler(handler: &handlers::state::Status, expects_daemon: bool) -> Option<Finding> {
+fn of_handler(handler: &handlers::control::Status, expects_daemon: bool) -> Option<Finding> {
     let name = &handler.name;
     Some(if !handler.has_runner && expects_daemon {
         let remedy = "Start `pritok` with its plugin in the folder. If it is retired, disable it.";

@@ -44,12 +44,8 @@ pub async fn rows<T: DeserializeOwned + Send + Unpin + 'static>(
 /// Adds one warehouse.
 pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
     let held: Vec<String>;
-    (status.at, held) = sqlx::query_as(
-        "SELECT now(), ARRAY(SELECT job FROM pritok_leases
-                             WHERE expires_at > now() AND pid IN (SELECT pritok_lock_holders(lock_key)))",
-    )
-    .fetch_one(db.pool())
-    .await?;
+    (status.at, held) =
+        sqlx::query_as("SELECT now(), ARRAY(TABLE pritok_held_jobs)").fetch_one(db.pool()).await?;
     status
         .jobs
         .extend(rows(db, "SELECT current_schema() AS schema, * FROM pritok_jobs ORDER BY kind, name").await?);
@@ -59,7 +55,7 @@ pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
         status.sources.push(source);
     }
     status.objects.extend(rows(db, include_str!("objects.sql")).await?);
-    status.handlers.extend(handlers::state::list(db).await?);
+    status.handlers.extend(handlers::control::list(db).await?);
     status.quarantine.extend(rows(db, QUARANTINE).await?);
     status.schemas.push(db.schema().to_owned());
     Ok(())

@@ -42,6 +42,27 @@ pub struct Findings {
     pub samples: Vec<String>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Verified {
+    pub object: String,
+    pub entries: u64,
+    pub findings: Vec<Findings>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Verification {
+    pub objects: Vec<Verified>,
+    /// Why findings could not be confirmed, if that was not for their own sake.
+    pub unconfirmed_because: Option<&'static str>,
+}
+
+impl Verification {
+    pub fn add(&mut self, other: Self) {
+        self.objects.extend(other.objects);
+        self.unconfirmed_because = other.unconfirmed_because.or(self.unconfirmed_because);
+    }
+}
+
 pub struct Comparison<'a> {
     pub db: &'a Database,
     pub conn: &'a mut PgConnection,
@@ -106,9 +127,16 @@ impl Comparison<'_> {
     pub async fn unseen(&mut self, object: &Object, period: &Period) -> Result<KeyList> {
         let names: Vec<_> = object.tables.iter().map(|table| table.name.as_str()).collect();
         let existing = catalog::read(self.conn, self.db.schema(), &names).await?;
-        let stored =
-            |table: &&Table| Stored::of(self.db, table, existing.get(&table.name)).existing.is_some();
-        let tables: Vec<_> = object.tables.iter().filter(stored).cloned().collect();
+        let stored = |table: &Table| {
+            let existing = Stored::of(self.db, table, existing.get(&table.name)).existing?;
+            // A resource that no package has brought yet has no column to look at.
+            let mut table = table.clone();
+            let absent =
+                table.columns.iter_mut().filter(|column| !existing.columns.contains_key(&column.name));
+            absent.for_each(|column| column.role = Role::Data);
+            Some(table)
+        };
+        let tables: Vec<_> = object.tables.iter().filter_map(stored).collect();
         let living = match tables.first() {
             Some(own) if own.name == object.tables[0].name => {
                 groups::living(self.db, &Object { name: object.name.clone(), tables }, period, "true")

@@ -5,6 +5,7 @@ pub mod compare;
 pub mod groups;
 pub mod key_list;
 pub mod merge;
+pub mod migrate;
 pub mod schema;
 pub mod stage;
 pub mod state;
@@ -25,24 +26,28 @@ pub struct Warehouse {
 
 impl Warehouse {
     pub async fn open(settings: &DatabaseSettings) -> Result<Self> {
-        let db = Database::open(settings).await?;
-        state::migrations::migrate(&db).await?;
+        Self::migrated(Database::open(settings).await?).await
+    }
+
+    async fn migrated(db: Database) -> Result<Self> {
+        migrate::migrate(&db).await?;
         writes::tend(&mut *db.pool().acquire().await?, &[]).await?;
         Ok(Self { leases: Leases::start(&db), db })
     }
 
-    /// For reports: a look at an earlier tool's schema must not take it over.
+    /// For reports, which must neither take an earlier tool's schema over nor upgrade one under a daemon.
     pub async fn open_to_report(settings: &DatabaseSettings) -> Result<Self> {
         let db = Database::open(settings).await?;
-        let pending = state::migrations::Pending::find(&db, &mut *db.pool().acquire().await?).await;
-        db.close().await;
-        if let Some(tool) = pending?.earlier_tool() {
-            let message = format!(
-                "the schema {} is still {tool}'s: `pritok migrate --dry-run` shows what taking it over does",
-                db.schema()
-            );
-            return Err(Error::new(ErrorKind::Refused, message));
-        }
-        Self::open(settings).await
+        let pending = migrate::Pending::find(&db, &mut *db.pool().acquire().await?).await?;
+        let fault = match pending.earlier_tool() {
+            Some(tool) => {
+                format!("is still {tool}'s: `pritok migrate --dry-run` shows what taking it over does")
+            }
+            None if (1..state::migrations::MIGRATIONS.len()).contains(&pending.version) => {
+                "has an older format: run `pritok migrate`".to_owned()
+            }
+            None => return Self::migrated(db).await,
+        };
+        Err(Error::new(ErrorKind::Refused, format!("the schema {} {fault}", db.schema())))
     }
 }

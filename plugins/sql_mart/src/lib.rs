@@ -7,7 +7,7 @@ use pritok_sdk::{
 };
 use serde::Deserialize;
 
-/// The label of the block whose column is NULL. Other labels are months, or values in quotes.
+/// The label of the block whose column is NULL or infinite. Others are months, or values in quotes.
 const NULL_BLOCK: &str = "null";
 /// Up to so many keys are also passed as a list, which PostgreSQL pushes down through `GROUP BY`.
 const FEW_KEYS: u64 = 1000;
@@ -158,22 +158,26 @@ impl<'a> Mart<'a> {
     fn next_block(&self, after: Option<&str>) -> Result<Option<String>> {
         let name = self.config.block.as_deref().unwrap_or_default();
         let column = ident(name);
-        let Some(after) = after else {
-            self.replace(&format!("{column} IS NULL"), None)?;
-            return Ok(Some(NULL_BLOCK.to_owned()));
-        };
         let is_date = |kind: &str| kind == "date" || kind.starts_with("timestamp");
         let by_month = self.kept.iter().any(|kept| kept.name == name && is_date(&kept.type_name));
+        let has_block =
+            if by_month { format!("isfinite({column})") } else { format!("{column} IS NOT NULL") };
+        let Some(after) = after else {
+            let infinite =
+                if by_month { format!(" OR {column} IN ('-infinity', 'infinity')") } else { String::new() };
+            self.replace(&format!("({column} IS NULL{infinite})"), None)?;
+            return Ok(Some(NULL_BLOCK.to_owned()));
+        };
         let start = "to_date(:block, 'YYYY-MM')::timestamp";
         let (label, mut later, inside) = if by_month {
             let end = format!("{start} + interval '1 month'");
             let inside = format!("{column} >= {start} AND {column} < {end}");
-            ("to_char(value, 'YYYY-MM')", format!("{column} >= {end}"), inside)
+            ("to_char(value, 'YYYY-MM')", format!("{column} >= {end} AND {has_block}"), inside)
         } else {
             ("value::text", format!("{column} > :block"), format!("{column} = :block"))
         };
         if after == NULL_BLOCK {
-            later = format!("{column} IS NOT NULL");
+            later = has_block;
         }
         // In the mart too, or a block that has left the sources would never be cleared.
         let [queried, stored] = [subquery(&self.config.query), self.relation()]

@@ -10,18 +10,26 @@ const INDEXES: &str = "
                  JOIN pg_attribute USING (attnum) WHERE attrelid = indrelid ORDER BY place), indisunique
     FROM pg_index WHERE indrelid = format('%I.%I', :schema, :table)::regclass";
 
+/// Columns have no length or scale, which would round what a later query gives. Two names imply a length of 1.
+fn unbounded(type_name: &str) -> String {
+    let element = type_name.trim_end_matches("[]");
+    match element {
+        "character" => type_name.replacen(element, "bpchar", 1),
+        "bit" => type_name.replacen(element, "bit varying", 1),
+        _ => type_name.to_owned(),
+    }
+}
+
 pub fn shape(mart: &Mart<'_>) -> Result<()> {
     let (context, relation, Config { table, key, block, .. }) = (mart.context, mart.relation(), &mart.config);
-    context.execute(format!("CREATE TABLE IF NOT EXISTS {relation} AS {} WITH NO DATA", mart.rows()))?;
+    context.execute(format!("CREATE TABLE IF NOT EXISTS {relation} ()"))?;
 
     let stored = context.query(format!("SELECT * FROM {relation} LIMIT 0"))?;
     for column in &mart.kept {
-        // Without a length, `character` would mean a single one.
-        let (name, kind) =
-            (ident(&column.name), if column.type_name == "character" { "bpchar" } else { &column.type_name });
+        let (name, kind) = (ident(&column.name), unbounded(&column.type_name));
         let change = match stored.columns().iter().find(|stored| stored.name == column.name) {
             None => format!("ADD {name} {kind}"),
-            Some(stored) if stored.type_name != column.type_name => {
+            Some(stored) if unbounded(&stored.type_name) != kind => {
                 format!("ALTER {name} TYPE {kind} USING {name}::{kind}")
             }
             Some(_) => continue,

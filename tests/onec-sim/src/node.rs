@@ -50,9 +50,4 @@ impl Node {
             self.shared.base.lock().select_changes(self.index, message_no, &self.shared.root, &behaviour);
         package.is_ok()
     }
-
-    /// Plays another reader that acknowledges a message.
-    pub fn foreign_acknowledge(&self, message_no: u64) {
-        self.with(|node| node.acknowledge(message_no));
-    }
 }

@@ -18,6 +18,14 @@ export const handler = define({
       const [first] = context.batches('TABLE samples');
       context.merge({ table: 'marks', key: ['id'], query: 'SELECT :mark AS id' }, { mark: mark * Math.sign(first.length) });
     }
+    const misspelt = { table: 'marks', key: ['id'], query: 'SELECT 1 AS id', scop: 'true' };
+    for (const mistake of [() => context.query('SELECT 1 AS a, 2 AS a'), () => context.merge(misspelt)]) {
+      try {
+        mistake();
+      } catch (error) {
+        console.log(`${error}`);
+      }
+    }
     return 'only';
   },
 });

@@ -22,6 +22,10 @@ class Values(pritok.Handler):
         for mark in range(20):
             next(context.batches("TABLE samples"))
             context.merge("marks", "id", "SELECT :mark AS id", {"mark": mark})
+        try:
+            context.query("SELECT 1 AS a, 2 AS a")
+        except ValueError as error:
+            print(error)
         return "only"
 
 

@@ -7,17 +7,10 @@ use sqlx::AssertSqlSafe;
 
 use super::{Fault, Result, Session, Value, within};
 use crate::coordination::writes::Write;
-use crate::handlers::sha256;
+use crate::model::names::sha256;
 use crate::model::quote::{self, ident, idents};
-use crate::model::table::{INSERTED_ON, IS_DELETED, MERGED_ON};
+use crate::model::table::{COMMON_SERVICE_COLUMNS, IS_DELETED, MERGED_ON};
 use crate::warehouse::merge::{Absent, Counts, Merge};
-
-/// What makes a mart a table that others can subscribe to.
-const SERVICE_COLUMNS: [(&str, &str); 3] = [
-    (IS_DELETED, "boolean NOT NULL DEFAULT false"),
-    (MERGED_ON, "timestamptz"),
-    (INSERTED_ON, "timestamptz"),
-];
 
 /// A column's name and type.
 type Typed = (String, String);
@@ -167,7 +160,7 @@ impl Session {
         if columns.is_empty() {
             return Ok(None);
         }
-        for (name, definition) in SERVICE_COLUMNS {
+        for (name, definition) in COMMON_SERVICE_COLUMNS {
             if !columns.iter().any(|(column, _)| column == name) {
                 // Rows that are there already need a stamp too, or no window would ever hold them.
                 let first = if name == MERGED_ON { " DEFAULT now()" } else { "" };
@@ -191,7 +184,7 @@ fn compared_columns<'a>(
     cleared: &[String],
 ) -> std::result::Result<Vec<&'a str>, String> {
     let known: Vec<_> = known.iter().map(|(name, _)| name.clone()).collect();
-    let is_service = |name: &str| SERVICE_COLUMNS.iter().any(|(service, _)| *service == name);
+    let is_service = |name: &str| COMMON_SERVICE_COLUMNS.iter().any(|(service, _)| *service == name);
     if let Some(name) = given.iter().chain(cleared).find(|name| !known.contains(name)) {
         return Err(format!("it has no column {name:?}; its columns are {}", known.join(", ")));
     }

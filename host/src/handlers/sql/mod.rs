@@ -15,7 +15,7 @@ use sqlx::{AssertSqlSafe, Column as _, Connection, Executor, PgConnection, Row, 
 pub use fault::{ENDED, Fault, SqlError};
 pub use lexer::Parameters;
 pub use merge::{Marts, MergeRequest};
-pub use value::{Scalar, Value, hex, time_text};
+pub use value::{Scalar, Value, time_text};
 
 use super::{Call, Entry, Schemas};
 use crate::config::handlers::Limits;

@@ -1,6 +1,6 @@
 //! Values between plugins and PostgreSQL, which sends and takes them as text.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, Utc};
 
@@ -30,13 +30,6 @@ pub enum Value {
     Array(Vec<Scalar>),
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
 pub fn time_text(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Micros, true)
 }
@@ -49,7 +42,7 @@ impl Scalar {
             Self::Boolean(truth) => ("boolean", truth.to_string()),
             Self::Integer(number) => ("bigint", number.to_string()),
             Self::Float(number) => ("float8", format!("{number:?}")),
-            Self::Bytes(bytes) => ("bytea", format!("\\x{}", hex(bytes))),
+            Self::Bytes(bytes) => ("bytea", format!("\\x{}", hex::encode(bytes))),
             Self::Decimal(text) => ("numeric", text.clone()),
             Self::Text(text) => ("", text.clone()),
             Self::Uuid(text) => ("uuid", text.clone()),
@@ -73,11 +66,7 @@ impl Scalar {
             "real" | "double precision" => Self::Float(text.parse().ok()?),
             "numeric" => Self::Decimal(checked(text.ends_with(|last: char| last.is_ascii_digit()))?),
             "text" | "character varying" | "character" | "name" | "\"char\"" => Self::Text(text.to_owned()),
-            "bytea" => {
-                let pairs = text.strip_prefix("\\x")?.as_bytes().chunks(2);
-                let bytes = pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-                Self::Bytes(bytes.collect::<Option<_>>()?)
-            }
+            "bytea" => Self::Bytes(hex::decode(text.strip_prefix("\\x")?).ok()?),
             "uuid" => Self::Uuid(text.to_owned()),
             "date" => Self::Date(checked(plain_year && text.parse::<NaiveDate>().is_ok())?),
             "time without time zone" => Self::Time(checked(!text.starts_with("24"))?),
@@ -129,8 +118,7 @@ impl Value {
                     .iter()
                     .map(|item| item.as_ref().map_or("NULL".into(), |(_, text)| quoted(text)))
                     .collect();
-                let type_name = spelled.iter().flatten().next().map_or("", |(type_name, _)| type_name);
-                (type_name, format!("{{{}}}", texts.join(",")), "[]")
+                (item_type(items)?, format!("{{{}}}", texts.join(",")), "[]")
             }
         };
         if text.contains('\0') {
@@ -142,6 +130,22 @@ impl Value {
         } else {
             Err("has a type's name that is not one")
         }
+    }
+}
+
+/// The type that holds every item as it is. What needs the case `Other`, such as an infinite date,
+/// takes the type of the rest.
+fn item_type(items: &[Scalar]) -> Result<&str, &'static str> {
+    let (others, plain): (Vec<_>, Vec<_>) =
+        items.iter().partition(|item| matches!(item, Scalar::Other { .. }));
+    let types = |items: Vec<_>| {
+        BTreeSet::from_iter(items.into_iter().filter_map(Scalar::spell).map(|(name, _)| name))
+    };
+    let types = Some(types(plain)).filter(|types| !types.is_empty()).unwrap_or_else(|| types(others));
+    match Vec::from_iter(types)[..] {
+        [] => Ok(""),
+        [one] | ["bigint", one @ ("float8" | "numeric")] => Ok(one),
+        _ => Err("is an array whose items have different types"),
     }
 }
 
@@ -209,6 +213,23 @@ mod tests {
         let text = |text: &str| Scalar::Text(text.into());
         let items = vec![text("a"), Scalar::Null, text("NULL"), text("b,\"\\"), text("")];
         assert_eq!(Value::read("text[]", Some(r#"{a,NULL,"NULL","b,\"\\",""}"#)), Value::Array(items));
+    }
+
+    #[test]
+    fn an_array_has_the_type_that_holds_all_its_items() {
+        use Scalar::*;
+        let infinity = || Other { type_name: "date".into(), text: "infinity".into() };
+        for (items, expected) in [
+            (vec![Null], Some("")),
+            (vec![Integer(0), Null, Decimal("1.5".into())], Some("numeric")),
+            (vec![Integer(0), Float(0.5)], Some("float8")),
+            (vec![infinity(), Timestamp("2026-01-31T09:30:00".into())], Some("timestamp")),
+            (vec![infinity()], Some("date")),
+            (vec![Float(0.5), Decimal("1.5".into())], None),
+            (vec![Date("2026-01-31".into()), Timestamp("2026-01-31T09:30:00".into())], None),
+        ] {
+            assert_eq!(item_type(&items).ok(), expected, "{items:?}");
+        }
     }
 
     #[test]

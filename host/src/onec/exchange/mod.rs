@@ -5,7 +5,6 @@ mod pause;
 pub mod position;
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use sqlx::PgConnection;
 use tokio_util::sync::CancellationToken;
@@ -22,11 +21,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::retry::Backoff;
 use crate::warehouse::Warehouse;
 use crate::warehouse::state::jobs::{self, Job};
-use crate::warehouse::state::log;
 use crate::warehouse::state::nodes::NodeRecord;
+use crate::warehouse::state::retention::Retention;
 use cycle::{Cycle, Outcome};
-
-const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Exchange<'a> {
     settings: &'a ExchangeSettings,
@@ -36,7 +33,7 @@ pub struct Exchange<'a> {
     stop: &'a CancellationToken,
     /// The reading that `metadata_objects_1c` was last filled from.
     described: Weak<Metadata>,
-    retention_applied: Option<Instant>,
+    retention: Retention,
 }
 
 impl<'a> Exchange<'a> {
@@ -76,7 +73,15 @@ impl<'a> Exchange<'a> {
         };
         let node = nodes::choose(&nodes, &plan, typed)?.guid;
         let record = NodeRecord { plan, node };
-        Ok(Some(Self { settings, base, record, mode, stop, described: Weak::new(), retention_applied: None }))
+        Ok(Some(Self {
+            settings,
+            base,
+            record,
+            mode,
+            stop,
+            described: Weak::new(),
+            retention: Retention::default(),
+        }))
     }
 
     /// Until the daemon stops, or for one cycle.
@@ -184,10 +189,6 @@ impl<'a> Exchange<'a> {
             intake::complete_inherited(&warehouse.db, conn, metadata).await?;
             self.described = Arc::downgrade(metadata);
         }
-        if self.retention_applied.is_none_or(|at| at.elapsed() > RETENTION_INTERVAL) {
-            log::apply_retention(&warehouse.db, conn).await?;
-            self.retention_applied = Some(Instant::now());
-        }
-        Ok(())
+        self.retention.apply_if_due(&warehouse.db, conn).await
     }
 }

@@ -122,6 +122,10 @@ impl Loader<'_> {
         let state =
             objects::load_states(conn, Some(subject.name())).await?.into_values().next().unwrap_or_default();
         let schedule = match job.occasion {
+            // Spelt otherwise, as after a change of case in 1C, it would stay in the queue for ever.
+            Occasion::Queue if job.object != subject.name() => {
+                return objects::pass_order(db, job.object, subject.name()).await.map(|()| None);
+            }
             // Another process may have answered the order while this one waited for the object.
             Occasion::Queue if !state.is_required => return Ok(None),
             Occasion::Schedule(name) => Some(name),

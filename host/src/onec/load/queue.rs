@@ -11,7 +11,7 @@ use crate::config::LoadOptions;
 use crate::database::promptly;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::period::Period;
-use crate::retry::{self, Backoff, Retry};
+use crate::retry::Backoff;
 use crate::warehouse::state::objects;
 
 /// Orders are also made by hand, so nothing announces them.
@@ -41,7 +41,7 @@ pub async fn work(loader: Loader<'_>, workers: usize) {
                 pause = Duration::ZERO;
                 match outcome {
                     Ok(()) => drop(setbacks.remove(&object)),
-                    Err(error) => set_back(&loader, &mut setbacks, object, &error),
+                    Err(error) => set_back(&loader, &mut setbacks, object, error),
                 }
             }
             // The exchange reports a database that is away.
@@ -79,23 +79,10 @@ async fn answer(loader: Loader<'_>, job: Job<'_>) -> Result<()> {
     outcome
 }
 
-fn set_back(loader: &Loader<'_>, setbacks: &mut HashMap<String, Setback>, object: String, error: &Error) {
+fn set_back(loader: &Loader<'_>, setbacks: &mut HashMap<String, Setback>, object: String, error: Error) {
     let new = || Setback { backoff: Backoff::new(loader.settings.poll_interval), until: Instant::now() };
     let setback = setbacks.entry(object.clone()).or_insert_with(new);
-    let pause = match error.kind() {
-        ErrorKind::Taken => POLL,
-        kind => {
-            // An object that 1C does not publish today is no reason to stop the daemon.
-            let retry = Some(retry::verdict(kind).retry)
-                .filter(|retry| *retry != Retry::Never)
-                .unwrap_or(Retry::Slowly);
-            let pause = setback.backoff.pause(retry).unwrap_or(POLL);
-            tracing::error!(
-                "the full load of {object} failed: {} Trying again in {pause:.1?}.",
-                retry::explain(error)
-            );
-            pause
-        }
-    };
+    let error = error.during(format!("the full load of {object} failed"));
+    let pause = setback.backoff.outlast(&error).unwrap_or(POLL);
     setback.until = Instant::now() + pause;
 }

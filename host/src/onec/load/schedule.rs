@@ -9,7 +9,7 @@ use crate::config::ScheduleSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::period::Period;
 use crate::retry::{self, Backoff, Retry};
-use crate::warehouse::state::loads;
+use crate::warehouse::state::loads::{self, Unfinished};
 
 /// The wall clock can be set, so it is looked at this often however far off a firing is.
 const GLANCE: Duration = Duration::from_secs(20);
@@ -31,9 +31,8 @@ pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
     {
         tracing::error!("{}", retry::explain(&error));
     }
-    let unfinished = loads::unfinished_scheduled(&loader.warehouse.db).await.unwrap_or_default();
-    for (_, period) in unfinished.iter().filter(|(name, _)| *name == schedule.name) {
-        persist(loader, schedule, period).await;
+    for load in loads::unfinished(&loader.warehouse.db, &schedule.name, None).await.unwrap_or_default() {
+        resume(loader, schedule, load).await;
     }
     while let Some(firing) = schedule.cron.next_after(&Local::now()).filter(|_| !loader.stop.is_cancelled()) {
         tracing::info!("next load at {}", firing.format("%Y-%m-%d %H:%M %:z"));
@@ -41,7 +40,7 @@ pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
             tokio::select! {
                 () = loader.stop.cancelled() => return,
                 () = sleep_until(firing) => break,
-                period = abandoned(loader, schedule) => persist(loader, schedule, &period).await,
+                load = abandoned(loader, schedule) => resume(loader, schedule, load).await,
             }
         }
         let claim = loads::claim_firing(&loader.warehouse.db, &schedule.name, firing.to_utc());
@@ -55,16 +54,22 @@ pub async fn follow(loader: Loader<'_>, schedule: &ScheduleSettings) {
     }
 }
 
-/// Waits until another process has left a load of this schedule unfinished, and gives its period.
-async fn abandoned(loader: Loader<'_>, schedule: &ScheduleSettings) -> Period {
+/// Waits until another process has left a load of this schedule unfinished.
+async fn abandoned(loader: Loader<'_>, schedule: &ScheduleSettings) -> Unfinished {
     loop {
         tokio::time::sleep(STANDBY_POLL).await;
-        if let Ok(Some(period)) =
-            loads::abandoned(&loader.warehouse.db, &schedule.name, &schedule.object).await
-        {
-            return period;
+        let loads = loads::unfinished(&loader.warehouse.db, &schedule.name, Some(&schedule.object)).await;
+        if let Some(load) = loads.unwrap_or_default().pop() {
+            return load;
         }
     }
+}
+
+/// A load that kept no seen keys could mark only by starting over.
+async fn resume(loader: Loader<'_>, schedule: &ScheduleSettings, load: Unfinished) {
+    let mut schedule = schedule.clone();
+    schedule.options.mark_missing &= load.keeps_seen_keys;
+    persist(loader, &schedule, &load.period).await;
 }
 
 fn period_now(schedule: &ScheduleSettings) -> Result<Period> {

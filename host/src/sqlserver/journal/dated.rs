@@ -7,12 +7,12 @@ use chrono::{NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::{Entry, Mark, OrLoss, PRUNED, Position, RESET, counted, edge};
+use super::{Entry, OrLoss, PRUNED, Position, RESET, counted, edge};
 use crate::error::Result;
 use crate::sqlserver::layout::Journal;
 use crate::sqlserver::refusal;
 use crate::sqlserver::run::Run;
-use crate::sqlserver::tsql::{self, Direction, Test, Values};
+use crate::sqlserver::tsql::{self, Direction, Mark, Test, Values};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dated {

@@ -34,13 +34,6 @@ pub struct Entry {
     pub sequence: Option<i64>,
 }
 
-/// A place in the order of time and sequence.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    pub time: NaiveDateTime,
-    pub sequence: Option<i64>,
-}
-
 /// How far a journal has been applied. It is stored, so its form must stay readable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::gaps::{Gap, Gaps};
-use super::{Entry, Mark, OrLoss, PRUNED, Position, RESET, counted, edge};
+use super::{Entry, OrLoss, PRUNED, Position, RESET, counted, edge};
 use crate::error::{ErrorKind, Result};
 use crate::sqlserver::catalog::{self, Identity};
 use crate::sqlserver::layout::Journal;
 use crate::sqlserver::run::Run;
 use crate::sqlserver::tsql::Direction::{Newest, Oldest};
-use crate::sqlserver::tsql::{Direction, Test, Values};
+use crate::sqlserver::tsql::{Direction, Mark, Test, Values};
 
 /// Each takes two of a statement's 2,100 parameters.
 const GAPS_AT_ONCE: usize = 100;
@@ -159,7 +159,12 @@ pub async fn follow(
     let newest = number(run, journal, Newest, &[]).await?.unwrap_or(position.sequence);
     read_late(run, conn, journal, &mut position).await?;
     read_new(run, conn, journal, &mut position, newest).await?;
+    let awaited = position.gaps.clone();
     close_gaps(run, journal, &mut position).await?;
+    // A gap that is given up may be entries that were pruned during this run, before it came to them.
+    if awaited != position.gaps && awaited.any_pruned(number(run, journal, Oldest, &[]).await?) {
+        return Ok(Err(PRUNED));
+    }
     run.save(conn, &Position::Numbered(position)).await.map(Ok)
 }
 
@@ -202,15 +207,13 @@ async fn read_new(
     position: &mut Numbered,
     newest: i64,
 ) -> Result<()> {
-    // A configured order holds within a batch, and can say nothing about the batch before.
-    let mut order_holds = true;
     while position.sequence < newest {
         let Some(first) = number(run, journal, Oldest, &between(position.sequence + 1, newest)).await? else {
             break;
         };
         let last = first.saturating_add(run.settings.batch_size - 1).min(newest);
         let is_replay = position.replays_to.is_some_and(|end| first <= end);
-        let values = if order_holds && !is_replay { Values::Journal } else { Values::Table };
+        let values = if is_replay { Values::Table } else { Values::Journal };
         let batch = run.stage(conn, journal, values, &between(first, last), Some(first)).await?;
         if let Some(top) = batch.entries.iter().max_by_key(|entry| entry.sequence) {
             position.gaps.note(position.sequence, &numbers(&batch.entries), Utc::now());
@@ -218,7 +221,6 @@ async fn read_new(
         }
         position.replays_to.take_if(|end| *end <= position.sequence);
         run.apply(batch, &Position::Numbered(position.clone())).await?;
-        order_holds = journal.order.is_empty();
     }
     Ok(())
 }

@@ -38,3 +38,12 @@ ALTER TABLE migration_state
     -- Counts, so that a load under way does not answer an order made after its start.
     ADD IF NOT EXISTS full_load_orders bigint NOT NULL DEFAULT 0,
     ADD IF NOT EXISTS full_load_answers bigint NOT NULL DEFAULT 0;
+
+-- An order to load can come before a table's first run.
+ALTER TABLE migration_state
+    ALTER last_x_datetime DROP NOT NULL,
+    ALTER last_sequence_value DROP NOT NULL,
+    ALTER last_run_at DROP NOT NULL,
+    ALTER rows_copied DROP NOT NULL,
+    ALTER status DROP NOT NULL,
+    ALTER error DROP NOT NULL;

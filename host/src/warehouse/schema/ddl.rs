@@ -133,7 +133,7 @@ pub async fn alter(
     views.recreate(tx).await?;
 
     // A field that comes as another goes is probably the same one renamed, or made composite.
-    let replaced = !change.added.is_empty() && names::has_retired_columns(tx, table).await?;
+    let replaced = !change.added.is_empty() && names::take_retired_columns(tx, table).await?;
     Ok(if rekeyed || replaced || !set_aside.is_empty() { Altered::NeedsLoad } else { Altered::Kept })
 }
 

@@ -9,7 +9,7 @@ pub(super) mod views;
 use std::collections::HashMap;
 use std::slice;
 
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{Connection, PgConnection};
 
 use super::state::names;
 use super::state::objects::{self, Order};
@@ -87,7 +87,6 @@ async fn reshape(db: &Database, conn: &mut PgConnection, object: &Object, fresh:
 
 /// The first step of a transaction that changes an object's tables.
 pub async fn begin_change(db: &Database, tx: &mut PgConnection, object: &str) -> Result<()> {
-    tx.execute("SET LOCAL statement_timeout = 0").await?;
     locks::take(db, tx, &[Lock::Object(object)]).await?;
     // Every reader of a table queues behind a waiting ALTER, so it waits little longer than a handler may block it.
     run(

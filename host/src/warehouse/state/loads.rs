@@ -57,28 +57,47 @@ pub async fn note_arrivals(tx: &mut PgConnection) -> Result<()> {
     Ok(())
 }
 
-/// Scheduled loads that were cut short: the schedule's name and the period it had then.
-pub async fn unfinished_scheduled(db: &Database) -> Result<Vec<(String, Period)>> {
-    let rows: Vec<(String, Json<Period>)> =
-        sqlx::query_as("SELECT schedule, period FROM pritok_loads WHERE schedule IS NOT NULL")
-            .fetch_all(db.pool())
-            .await?;
-    Ok(rows.into_iter().map(|(schedule, period)| (schedule, period.0)).collect())
+/// What a load that was cut short had set out to do.
+pub struct Unfinished {
+    pub period: Period,
+    pub keeps_seen_keys: bool,
 }
 
-/// The period of a schedule's load that has no loader, though it has not failed. `typed` is its object's
-/// name as the schedule gives it.
-pub async fn abandoned(db: &Database, schedule: &str, typed: &str) -> Result<Option<Period>> {
-    let period = sqlx::query_scalar(
-        "SELECT period FROM pritok_loads
-         WHERE schedule = $1
-           AND NOT EXISTS (SELECT FROM pritok_leases WHERE job = 'the load of ' || object
-                           AND pid IN (SELECT pritok_lock_holders(lock_key)))
-           AND NOT EXISTS (SELECT FROM pritok_jobs WHERE kind = 'load' AND name IN (object, $2)
+/// A schedule's loads that have no loader. `unless_failed` is its object's name as the schedule gives it,
+/// and leaves out those that have failed.
+pub async fn unfinished(
+    db: &Database,
+    schedule: &str,
+    unless_failed: Option<&str>,
+) -> Result<Vec<Unfinished>> {
+    let rows = sqlx::query_as(
+        "SELECT period, keeps_seen_keys FROM pritok_loads
+         WHERE schedule = $1 AND 'the load of ' || object NOT IN (TABLE pritok_held_jobs)
+           AND NOT EXISTS (SELECT FROM pritok_jobs WHERE $2::text IS NOT NULL AND kind = 'load' AND name IN (object, $2)
                            AND error IS NOT NULL AND failed_at > started_at)",
     );
-    let period: Option<Json<Period>> = period.bind(schedule).bind(typed).fetch_optional(db.pool()).await?;
-    Ok(period.map(|period| period.0))
+    let rows: Vec<(Json<Period>, bool)> =
+        rows.bind(schedule).bind(unless_failed).fetch_all(db.pool()).await?;
+    Ok(rows
+        .into_iter()
+        .map(|(Json(period), keeps_seen_keys)| Unfinished { period, keeps_seen_keys })
+        .collect())
+}
+
+/// Drops the loads for a period that a person began a week ago and left, for which every package notes its keys.
+pub async fn forget_forsaken(db: &Database, conn: &mut PgConnection) -> Result<()> {
+    let old = "SELECT id, object FROM pritok_loads WHERE NOT is_whole AND schedule IS NULL AND started_at < now() - interval '7 days'";
+    let old: Vec<(i64, String)> = sqlx::query_as(old).fetch_all(&mut *conn).await?;
+    for (id, object) in old {
+        let mut tx = conn.begin().await?;
+        // A loader that comes later waits for this lock before it looks for its progress.
+        locks::take(db, &mut tx, &[Lock::Object(&object)]).await?;
+        if !locks::is_held(db, Lock::Load(&object)).await? {
+            forget(&mut tx, &[id]).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(())
 }
 
 /// True for the one process that takes this firing of the schedule.

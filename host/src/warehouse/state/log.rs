@@ -2,7 +2,6 @@
 
 use sqlx::PgConnection;
 
-use crate::database::Database;
 use crate::error::Result;
 use crate::model::table::Object;
 use crate::warehouse::store::Merged;
@@ -70,17 +69,4 @@ impl LogRows {
         .await?;
         Ok(())
     }
-}
-
-/// Deletes log rows and resolved quarantine entries that are older than the retention time.
-pub async fn apply_retention(db: &Database, conn: &mut PgConnection) -> Result<()> {
-    let Some(retention) = db.settings().log_retention else { return Ok(()) };
-    sqlx::query(
-        "WITH resolved AS (DELETE FROM pritok_quarantine WHERE resolved_at < now() - make_interval(secs => $1))
-         DELETE FROM replicator_1c_log WHERE started_at < now() - make_interval(secs => $1)",
-    )
-    .bind(retention.as_secs_f64())
-    .execute(conn)
-    .await?;
-    Ok(())
 }

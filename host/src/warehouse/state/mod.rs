@@ -8,3 +8,4 @@ pub mod names;
 pub mod nodes;
 pub mod objects;
 pub mod quarantine;
+pub mod retention;

@@ -1,13 +1,14 @@
-//! `pritok_names`: the table and column that each 1C name was given.
+//! `pritok_names`: the table and column that each name of a source was given.
 
 use std::collections::HashMap;
 
-use sqlx::{Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::coordination::locks::{self, Lock};
 use crate::database::Database;
 use crate::error::Result;
 use crate::model::names::NameScope;
+use crate::model::quote::relation;
 use crate::model::table::{Object, Table};
 
 const TABLES: &str = "";
@@ -66,20 +67,62 @@ pub async fn look_up(conn: &mut PgConnection, objects: &mut [Object]) -> Result<
 
 /// The names that tables have been given.
 pub async fn of_tables(conn: &mut PgConnection) -> Result<NameScope> {
-    let stored: Vec<(String, String)> =
-        sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1")
-            .bind(TABLES)
-            .fetch_all(conn)
-            .await?;
-    let mut scope = NameScope::default();
-    stored.into_iter().for_each(|(origin, name)| scope.remember(origin, name));
-    Ok(scope)
+    of_scope(conn, TABLES).await
 }
 
-/// Whether the table once had a field that it has no more.
-pub async fn has_retired_columns(conn: &mut PgConnection, table: &Table) -> Result<bool> {
+/// The names that the columns of a table from SQL Server have been given.
+pub async fn of_target(conn: &mut PgConnection, target: &str) -> Result<NameScope> {
+    of_scope(conn, &target_scope(target)).await
+}
+
+/// Stores those that are new. The caller owns the table.
+pub async fn keep_of_target(conn: &mut PgConnection, table: &Table) -> Result<()> {
+    let (origins, names): (Vec<_>, Vec<_>) =
+        table.columns.iter().map(|column| (&column.origin, &column.name)).unzip();
+    let keep = sqlx::query(
+        "INSERT INTO pritok_names (scope, origin, name) SELECT $1, * FROM unnest($2::text[], $3::text[])
+         ON CONFLICT (scope, origin) DO NOTHING",
+    );
+    keep.bind(target_scope(&table.name)).bind(origins).bind(names).execute(conn).await?;
+    Ok(())
+}
+
+fn target_scope(target: &str) -> String {
+    format!("sqlserver:{target}")
+}
+
+async fn of_scope(conn: &mut PgConnection, scope: &str) -> Result<NameScope> {
+    let stored = sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1");
+    let (stored, mut names): (Vec<(String, String)>, _) =
+        (stored.bind(scope).fetch_all(conn).await?, NameScope::default());
+    stored.into_iter().for_each(|(origin, name)| names.remember(origin, name));
+    Ok(names)
+}
+
+/// Whether a source fills the table. The schema may be another warehouse's, or none at all.
+pub async fn is_replicated(conn: &mut PgConnection, schema: &str, table: &str) -> Result<bool> {
+    let readable = sqlx::query(
+        "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE (nspname, relname) = ($1, 'pritok_names')
+           AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')",
+    );
+    if readable.bind(schema).fetch_optional(&mut *conn).await?.is_none() {
+        return Ok(false);
+    }
+    let named = format!(
+        "SELECT FROM {} WHERE (scope, name) = ($1, $2) OR scope = $3",
+        relation(schema, "pritok_names")
+    );
+    let named = sqlx::query(AssertSqlSafe(named)).bind(TABLES).bind(table).bind(target_scope(table));
+    Ok(named.fetch_optional(conn).await?.is_some())
+}
+
+/// Whether the table has lost a field since this was last asked.
+pub async fn take_retired_columns(tx: &mut PgConnection, table: &Table) -> Result<bool> {
     let current: Vec<_> = table.columns.iter().map(|column| column.origin.as_str()).collect();
-    let retired =
-        sqlx::query_scalar("SELECT EXISTS (SELECT FROM pritok_names WHERE scope = $1 AND origin <> ALL($2))");
-    Ok(retired.bind(&table.origin).bind(current).fetch_one(conn).await?)
+    let changed = sqlx::query_scalar(
+        "UPDATE pritok_names SET is_replaced = NOT is_replaced
+         WHERE scope = $1 AND is_replaced = (origin = ANY($2)) RETURNING is_replaced",
+    );
+    Ok(changed.bind(&table.origin).bind(current).fetch_all(tx).await?.contains(&true))
 }

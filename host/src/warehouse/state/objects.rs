@@ -105,7 +105,7 @@ pub async fn awaiting_load(db: &Database) -> Result<Vec<String>> {
     Ok(queued.fetch_all(db.pool()).await?)
 }
 
-/// Passes an order for a table part on to the object that it is read with.
+/// Passes an order on to the object that is really meant, such as a table part's owner.
 pub async fn pass_order(db: &Database, part: &str, owner: &str) -> Result<()> {
     let sql = "UPDATE metadata_objects_1c SET full_load_is_required = object_full_name = $2 WHERE object_full_name IN ($1, $2)";
     sqlx::query(sql).bind(part).bind(owner).execute(db.pool()).await?;

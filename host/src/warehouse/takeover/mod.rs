@@ -12,13 +12,10 @@ use sqlx::{Executor, PgConnection};
 use super::schema::{catalog, views};
 use crate::database::{Database, run};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::names::database_name;
+use crate::model::names::{SERVICE_TABLES, database_name};
 use crate::model::table::{IS_DELETED, MERGED_ON, MESSAGE_NO, SERVICE_COLUMNS};
 use plan::{Conversion, Fields};
 use zone::Zone;
-
-const SERVICE_TABLES: [&str; 4] =
-    ["handlers_1c", "metadata_objects_1c", "replicator_1c_log", "writes_in_process_1c"];
 
 /// What an earlier tool left in a schema that Pritok has not touched yet.
 pub struct Inheritance {
@@ -121,17 +118,22 @@ impl Inheritance {
     pub async fn convert(&self, db: &Database, tx: &mut PgConnection) -> Result<()> {
         tracing::info!("taking over the schema {} from {}", db.schema(), self.tool);
         // Every reader of a table queues behind a waiting ALTER.
-        tx.execute("SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '15s'").await?;
+        tx.execute("SET LOCAL lock_timeout = '15s'").await?;
         self.refuse_live_writer(tx).await?;
+        let during = |table: &str, error: Error| error.during(format!("converting {table}"));
+        // All renames come first, as a view that has been dropped would not follow one.
+        for conversion in &self.conversions {
+            let prepared = run(tx, conversion.preparation(&db.relation(&conversion.table))).await;
+            prepared.map_err(|error| during(&conversion.table, error))?;
+        }
         let mut dropped = Vec::new();
         for conversion in &self.conversions {
             let relation = db.relation(&conversion.table);
             let converting = async {
-                run(tx, conversion.preparation(&relation)).await?;
                 dropped.push(views::drop_over(tx, &relation, &conversion.retyped()).await?);
                 run(tx, conversion.rewrite(&relation, &self.zone.name)).await
             };
-            converting.await.map_err(|error| error.during(format!("converting {}", conversion.table)))?;
+            converting.await.map_err(|error| during(&conversion.table, error))?;
         }
         // A view over two tables went with the first, and may stand on one that went later.
         for views in dropped.into_iter().rev() {

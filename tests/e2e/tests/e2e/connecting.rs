@@ -159,3 +159,20 @@ async fn one_process_follows_several_exchanges_and_one_that_fails_stops_no_other
         [PLAN, "Заказы"]
     );
 }
+
+#[tokio::test]
+async fn the_servers_statement_timeout_does_not_apply_to_a_package() {
+    let site = Site::trade().await;
+    site.put_product(1, "Чай");
+    site.once().await;
+    site.db
+        .execute(
+            r#"CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1.2); RETURN NULL; END';
+               CREATE TRIGGER slow AFTER INSERT ON "Catalog_Nomenklatura" EXECUTE FUNCTION slow();
+               DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET statement_timeout = 1000', current_database()); END $$"#,
+        )
+        .await;
+    site.put_product(2, "Кофе");
+    site.once().await;
+    site.assert_mirrored().await;
+}

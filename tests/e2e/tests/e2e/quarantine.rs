@@ -136,14 +136,14 @@ async fn a_package_of_unknown_objects_is_kept_and_acknowledged_and_stored_once_t
     site.onec.write_all(presets::every_class_samples());
     site.onec.fail_once(RequestKind::Metadata, Fault::body("<Edmx/>"));
     site.onec.fail_once(RequestKind::Metadata, Fault::body("<Edmx/>"));
-    site.once().await.logged("18 of 18 entries").logged("is not in $metadata");
+    site.once().await.logged("19 of 19 entries").logged("is not in $metadata");
     assert_eq!(site.onec.node().pending(), 0);
 
     // Keys taken from the entries' addresses must match those that the properties give.
     let newer = Record::object(&guid(3)).set("Number", 18);
     site.onec.write("Document_Refund", newer);
     site.once().await;
-    assert!(site.pritok.ok(&["quarantine", "retry"]).await.stdout.contains("17 stored"));
+    assert!(site.pritok.ok(&["quarantine", "retry"]).await.stdout.contains("18 stored"));
     site.assert_mirrored().await;
 }
 

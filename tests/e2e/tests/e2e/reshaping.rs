@@ -54,6 +54,19 @@ async fn a_running_daemon_picks_up_a_new_field_and_orders_a_rebuild_of_subscribe
 }
 
 #[tokio::test]
+async fn only_the_first_field_that_comes_after_another_went_orders_a_load() {
+    let site = with_weight(Kind::Int64, "5").await;
+    site.onec.alter(PRODUCTS, |catalog| catalog.without("Вес"));
+    for (field, queued) in [("Масса", PRODUCTS), ("Цвет", "NULL")] {
+        site.onec.alter(PRODUCTS, |catalog| catalog.field(field, Kind::String));
+        site.put_product(2, field);
+        site.once().await;
+        assert_eq!(site.db.text(LOAD_QUEUED).await, queued);
+        site.db.execute("UPDATE metadata_objects_1c SET full_load_is_required = false").await;
+    }
+}
+
+#[tokio::test]
 async fn a_running_daemon_picks_up_a_new_object_and_a_new_table_part() {
     let site = with_weight(Kind::Int64, "5").await;
     site.db.execute("UPDATE metadata_objects_1c SET last_full_load_dt = now()").await;

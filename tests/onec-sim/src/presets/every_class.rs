@@ -57,6 +57,7 @@ pub fn every_class() -> Config {
             .resource("Quantity", Kind::Double)
             .split("Quantity")
             .field("Content", Kind::String),
+        Object::one_sided_accounting_register("Budget", ACCOUNTS, &[SALE]).resource("Sum", Kind::Double),
         Object::calculation_register("Payroll", ACCRUALS, &[SALE, REFUND])
             .dimension("Employee", Kind::String)
             .resource("Result", Kind::Double),
@@ -118,6 +119,11 @@ pub fn every_class_samples() -> Vec<(&'static str, Record)> {
         .null("QuantityDr")
         .set("QuantityCr", 2)
         .set("Content", "Продажа");
+    let budgeted = Record::new()
+        .set("Period", DATE)
+        .set("RecordType", "Debit")
+        .set("Account_Key", &account)
+        .set("Sum", 9);
     let wage = Record::new()
         .set("RegistrationPeriod", "2025-04-01T00:00:00")
         .set("CalculationType_Key", &accrual)
@@ -147,6 +153,7 @@ pub fn every_class_samples() -> Vec<(&'static str, Record)> {
         ("AccumulationRegister_Stock", posted(expense)),
         ("AccumulationRegister_Revenue", posted(movement().set("Sum", "250.5"))),
         ("AccountingRegister_Ledger", posted(entry)),
+        ("AccountingRegister_Budget", posted(budgeted)),
         ("CalculationRegister_Payroll", posted(wage)),
         ("InformationRegister_SalePrices", posted(movement().set("Price", "125.25"))),
         ("InformationRegister_Statuses", posted(movement().set("Status", "Продан"))),

@@ -63,7 +63,8 @@ pub fn done(out: &mut Vec<u8>, tag: u8, status: u16) {
 pub fn error(out: &mut Vec<u8>, refusal: &Refusal) {
     token(out, 0xaa, |out| {
         put(out, refusal.number.into(), 4);
-        out.extend([1, 16]);
+        // A fault in reading the disk is the server's own, and has a higher class.
+        out.extend([1, if refusal.number == 823 { 24 } else { 16 }]);
         text(out, 2, &refusal.message);
         ["tds-sim", ""].into_iter().for_each(|name| text(out, 1, name));
         put(out, 1, 4);

@@ -53,6 +53,11 @@ BEGIN
     END IF;
 END $$;
 
+-- A last_run_at as plugins can take it, whatever was set by hand.
+CREATE FUNCTION pritok_window_start(last_run_at timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN last_run_at < 'infinity' THEN greatest(last_run_at, '0001-01-02 00:00+00') END;
+$$;
+
 -- The last step of a handler's transaction. A login with no rights on the service tables can call
 -- it, and with the runner's token reaches that handler's state and its subscribers' signals alone.
 CREATE FUNCTION pritok_commit_run(
@@ -73,7 +78,7 @@ BEGIN
 
     -- A last_run_at that was set by hand meanwhile stands.
     IF boundary IS NOT NULL
-       AND (CASE WHEN isfinite(state.last_run_at) THEN state.last_run_at END) IS NOT DISTINCT FROM seen_last_run_at
+       AND pritok_window_start(state.last_run_at) IS NOT DISTINCT FROM seen_last_run_at
     THEN
         state.last_run_at := boundary;
         state.update_is_required := held_back OR state.signal_count <> seen_signals;

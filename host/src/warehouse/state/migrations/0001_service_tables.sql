@@ -68,11 +68,14 @@ ALTER TABLE writes_in_process_1c
     ADD IF NOT EXISTS lock_key bigint NOT NULL DEFAULT 0,
     ADD IF NOT EXISTS pid integer DEFAULT NULL;
 
--- Names, once given. The scope is empty for tables, and the table's 1C name for its columns.
+-- Names, once given. The scope is empty for tables, and the table's 1C name for its columns; for the
+-- columns of a table from SQL Server it is `sqlserver:` and the target.
 CREATE TABLE pritok_names (
     scope text,
     origin text,
     name text NOT NULL,
+    -- The field is gone, and a field that came after that has had its full load ordered.
+    is_replaced boolean NOT NULL DEFAULT false,
     PRIMARY KEY (scope, origin),
     UNIQUE (scope, name)
 );
@@ -145,6 +148,10 @@ CREATE FUNCTION pritok_lock_holders(key bigint) RETURNS SETOF integer LANGUAGE s
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND (classid::bigint << 32 | objid::bigint) = key;
 $$;
+
+-- The jobs that some process holds now, and has not frozen over.
+CREATE VIEW pritok_held_jobs AS
+SELECT job FROM pritok_leases WHERE expires_at > now() AND pid IN (SELECT pritok_lock_holders(lock_key));
 
 CREATE TABLE pritok_loads (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -7,6 +7,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use fastrand::Rng;
 use onec_sim::presets::{Company, ORDER};
 use onec_sim::{Fault, Gate, Kind, RequestKind};
@@ -16,7 +17,7 @@ use tokio::sync::oneshot;
 
 use crate::handlers::has_plugin;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 enum Mishap {
     Kill,
     Freeze,
@@ -32,25 +33,6 @@ enum Mishap {
     SchemaChange,
     PluginSwap,
 }
-
-const MISHAPS: [Mishap; 13] = {
-    use Mishap::*;
-    [
-        Kill,
-        Freeze,
-        Terminate,
-        PostgresRestart,
-        DatabaseCut,
-        OnecCut,
-        SqlServerCut,
-        CutOffReply,
-        StalledReply,
-        LostAcknowledgement,
-        FullSpool,
-        SchemaChange,
-        PluginSwap,
-    ]
-};
 
 /// The length of a fault or the pace of the business, and not a wait for anything.
 async fn pause(random: &mut Rng, most_millis: u64) {
@@ -139,14 +121,15 @@ async fn nothing_is_lost_whatever_fails() {
     if !has_plugin("webhook") {
         return;
     }
-    let count = std::env::var("PRITOK_TEST_FAULTS").map_or(2 * MISHAPS.len(), |count| count.parse().unwrap());
+    let count = std::env::var("PRITOK_TEST_FAULTS")
+        .map_or(2 * Mishap::value_variants().len(), |count| count.parse().unwrap());
     for seed in seeds(1) {
         let mut random = Rng::with_seed(seed);
         let (mut system, company) = System::start(seed).await;
         let (running, stop) = oneshot::channel::<()>();
         let business = tokio::spawn(keep_changing(company, system.clinic.clone(), random.fork(), stop));
 
-        let mut deck = MISHAPS;
+        let mut deck = Mishap::value_variants().to_vec();
         for number in 0..count {
             if number % deck.len() == 0 {
                 random.shuffle(&mut deck);

@@ -90,6 +90,27 @@ async fn the_documented_sql_marts_are_incremental_and_follow_their_settings() {
     depot.once_failing().await.logged("unknown field `keys`");
 }
 
+#[tokio::test]
+async fn an_sql_mart_keeps_infinite_dates_and_the_digits_that_a_later_query_gives() {
+    let depot = Depot::new().await;
+    depot.add("sql_mart");
+    let days = "unnest('{-infinity,2026-01-05,2026-02-05,infinity}'::date[]) AS day";
+    depot
+        .db
+        .execute(&format!(
+            "CREATE TABLE source AS SELECT day, 0.1234 AS amount, now() AS merged_on FROM {days}"
+        ))
+        .await;
+    for (scale, amount) in [(2, "0.48"), (4, "0.4936")] {
+        depot.pritok.write_config(&format!(
+            "[[handler]]\nplugin = 'sql_mart'\n[handler.settings]\ntable = 'mart'\non = ['source']\nkey = ['day']\nblock = 'day'
+             query = 'SELECT day, amount::numeric(15, {scale}), merged_on FROM source'"
+        ));
+        depot.once().await;
+        assert_eq!(depot.db.text("SELECT sum(amount) FROM mart").await, amount);
+    }
+}
+
 async fn with_webhook(settings: &str) -> (Depot, Receiver) {
     let (mut depot, receiver) = (Depot::new().await, Receiver::start().await);
     depot.add("webhook");

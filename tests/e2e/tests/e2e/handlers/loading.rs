@@ -36,6 +36,14 @@ async fn a_file_is_replaced_and_removed_without_a_restart_and_half_of_one_change
     depot.wait_for_calls("A", "setup handle handle setup handle").await;
     assert_eq!(depot.db.text("SELECT count(*) FROM calls WHERE full_rebuild").await, "1");
 
+    // As when a mount falters.
+    let (folder, away) = (path.parent().unwrap(), depot.pritok.config_dir().join("away"));
+    fs::rename(folder, &away).unwrap();
+    daemon.wait_for_log("cannot read").await;
+    depot.put(1, "again").await;
+    depot.wait_for_calls("A", "setup handle handle setup handle handle").await;
+    fs::rename(&away, folder).unwrap();
+
     fs::remove_file(&path).unwrap();
     depot.db.wait_for("SELECT count(*) FROM pritok_leases", "0").await;
     depot.put(2, "b").await;

@@ -255,3 +255,13 @@ async fn the_handler_commands_run_wake_and_rebuild() {
     assert!(depot.pritok.ok(&["handler", "run", "Sales"]).await.stdout.contains("was woken"));
     depot.wait_for_calls("Sales", "setup handle setup handle handle").await;
 }
+
+#[tokio::test]
+async fn a_last_run_set_back_to_minus_infinity_gives_a_window_over_everything() {
+    let depot = Depot::probing(&probe("A", "", &format!("declines = true\n{RECORDS}"))).await;
+    depot.once().await;
+    depot.db.execute("TRUNCATE calls; UPDATE handlers_1c SET last_run_at = '-infinity'").await;
+    depot.once().await;
+    assert_eq!(depot.db.text("SELECT since < '0002-01-01' FROM calls WHERE entry = 'handle'").await, "t");
+    depot.wait_for_state("A", "isfinite(last_run_at)", "t").await;
+}

@@ -161,7 +161,7 @@ async fn a_host_that_is_not_on_the_list_is_never_contacted() {
     let refusal =
         format!("a request to {} was refused: it is not in the handler's `allow_hosts`", unlisted.host);
     wait_for_error(&site.db, "Direct", &refusal).await;
-    wait_for_error(&site.db, "Redirected", "").await;
+    wait_for_error(&site.db, "Redirected", "answered 307").await;
     assert_the_mart_follows(&site).await;
     assert!(!listed.requests().is_empty() && unlisted.requests().is_empty());
 }

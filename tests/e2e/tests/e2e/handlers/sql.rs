@@ -30,23 +30,23 @@ async fn every_kind_of_value_makes_the_round_trip() {
     assert_echoed(&depot).await;
 }
 
-async fn check_layer(plugin: &str, kinds: &str, error: &str) {
+async fn check_layer(plugin: &str, printed: &[&str]) {
     let depot = Depot::new().await;
     depot.add(plugin);
     depot.db.execute(SAMPLES).await;
-    depot.once().await.logged(kinds);
+    printed.iter().fold(depot.once().await, |run, text| run.logged(text)).logged("the column a comes twice");
     assert_echoed(&depot).await;
     // More cursors than may be open at once were left early, and each was closed.
     assert_eq!(depot.db.text("SELECT count(*) FROM marks").await, "20");
     depot.once_failing().await;
-    super::wait_for_error(&depot.db, "Values", error).await;
+    super::wait_for_error(&depot.db, "Values", "SqlError: division by zero (SQLSTATE 22012)").await;
 }
 
 #[tokio::test]
 async fn python_gets_its_own_types_and_exceptions() {
     if has_plugin("values_py") {
         let kinds = "bool int float Decimal str bytes UUID date time datetime datetime dict list list Other Other Other";
-        check_layer("values_py", kinds, "SqlError: division by zero (SQLSTATE 22012)").await;
+        check_layer("values_py", &[kinds]).await;
     }
 }
 
@@ -54,7 +54,7 @@ async fn python_gets_its_own_types_and_exceptions() {
 async fn javascript_gets_its_own_types_and_exceptions() {
     if has_plugin("values_js") {
         let kinds = "Boolean BigInt Number String String Uint8Array String String String String String Object Array Array";
-        check_layer("values_js", kinds, "SqlError: division by zero (SQLSTATE 22012)").await;
+        check_layer("values_js", &[kinds, "there is no `scop`"]).await;
     }
 }
 

@@ -121,3 +121,29 @@ async fn each_page_that_changed_something_signals_the_handlers_that_want_loads()
     load(&site, PRODUCTS, &["--mark-missing"]).await;
     assert_eq!(site.db.rows(signals).await, ["mart|4", "webhook|1"], "a deletion is news to both");
 }
+
+#[tokio::test]
+async fn an_order_under_another_spelling_passes_to_the_object() {
+    let site = with_products(0..3).await;
+    site.once().await;
+    site.db.execute("INSERT INTO metadata_objects_1c (object_full_name, full_load_is_required) VALUES ('Catalog_Nomenklatura', true)").await;
+    let _daemon = site.pritok.start(&[]);
+    site.wait_until_mirrored().await;
+    site.db.wait_for("SELECT bool_or(full_load_is_required) FROM metadata_objects_1c", "f").await;
+}
+
+#[tokio::test]
+async fn a_load_for_a_period_that_was_left_a_week_ago_is_forgotten() {
+    let site = with_history(50).await;
+    let gate = hold_reply(&site, RequestKind::Page, 1);
+    let loading = site.pritok.start(&["full-load", ORDER, "--from", "2020-01-01", "--mark-missing"]);
+    gate.reached().await;
+    site.db.execute("UPDATE pritok_loads SET started_at = now() - interval '8 days'").await;
+    let left = "SELECT (SELECT count(*) FROM pritok_loads), EXISTS (SELECT FROM pritok_load_keys)";
+    site.db.wait_for(left, "1|t").await;
+    site.once().await;
+    assert_eq!(site.db.text(left).await, "1|t");
+    loading.stop().await;
+    site.once().await;
+    assert_eq!(site.db.text(left).await, "0|f");
+}

@@ -20,6 +20,18 @@ async fn finish(site: &Site, (loading, gate): (Running, Gate)) {
     site.assert_mirrored().await;
 }
 
+/// Lets the load go on while a package has merged and not committed, and then lets that commit.
+async fn release_during_a_package(site: &Site, gate: &Gate) {
+    // The package's transaction ends by signalling.
+    let obstacle = site.db.hold("LOCK handlers_1c IN EXCLUSIVE MODE").await;
+    let exchange = site.pritok.start(&["--once", "--only", "replication"]);
+    site.db.wait_for_blocked(1).await;
+    gate.release();
+    site.db.wait_for_blocked(2).await;
+    drop(obstacle);
+    exchange.finish().await.exited(0);
+}
+
 #[tokio::test]
 async fn a_stale_page_does_not_overwrite_a_newer_change() {
     let site = with_products(0..3).await;
@@ -58,14 +70,7 @@ async fn a_page_waits_for_an_uncommitted_package_that_inserts_the_same_key() {
     let site = with_products(0..3).await;
     let (loading, gate) = stale_load(&site).await;
     site.put_product(1, "newer");
-    // The package's transaction ends by signalling, after it has merged.
-    let obstacle = site.db.hold("LOCK handlers_1c IN EXCLUSIVE MODE").await;
-    let exchange = site.pritok.start(&["--once", "--only", "replication"]);
-    site.db.wait_for_blocked(1).await;
-    gate.release();
-    site.db.wait_for_blocked(2).await;
-    drop(obstacle);
-    exchange.finish().await.exited(0);
+    release_during_a_package(&site, &gate).await;
     finish(&site, (loading, gate)).await;
 }
 
@@ -123,13 +128,22 @@ async fn a_load_that_ends_during_a_package_leaves_none_of_its_notes_behind() {
     let loading = site.pritok.start(&["full-load", PRODUCTS]);
     gate.reached().await;
     site.put_product(1, "back");
-    let obstacle = site.db.hold("LOCK handlers_1c IN EXCLUSIVE MODE").await;
-    let exchange = site.pritok.start(&["--once", "--only", "replication"]);
-    site.db.wait_for_blocked(1).await;
-    gate.release();
-    site.db.wait_for_blocked(2).await;
-    drop(obstacle);
-    exchange.finish().await.exited(0);
+    release_during_a_package(&site, &gate).await;
     loading.finish().await.exited(0);
     assert_eq!(site.db.text("SELECT count(*) FROM pritok_load_keys").await, "0");
+}
+
+#[tokio::test]
+async fn a_large_stale_page_leaves_alone_just_the_keys_that_a_package_brought() {
+    let site = with_products(0..1500).await;
+    load(&site, PRODUCTS, &[]).await;
+    (0..1500)
+        .step_by(3)
+        .for_each(|number| old_product(&site, number, &format!("product {number:05}, stale")));
+    let gate = hold_reply(&site, RequestKind::Page, 3);
+    let loading = site.pritok.start(&["full-load", PRODUCTS]);
+    gate.reached().await;
+    (0..1500).step_by(2).for_each(|number| site.put_product(number, &format!("product {number:05}, newer")));
+    site.once().await;
+    finish(&site, (loading, gate)).await;
 }

@@ -83,6 +83,22 @@ async fn a_scheduled_load_that_was_cut_short_is_finished_at_the_next_start() {
 }
 
 #[tokio::test]
+async fn a_first_load_that_a_marking_schedule_took_up_is_not_started_over_by_a_restart() {
+    let site = with_history(200).await;
+    let pritok = without_plan(&site);
+    pritok.write_config(&schedule("tail", ORDER, "cron = '0 0 29 2 *'\nfrom = '3d'\nmark_missing = true"));
+    for command in [&["full-load", ORDER][..], &["full-load", "--schedule", "tail"]] {
+        let gate = hold_reply(&site, RequestKind::Page, 1);
+        let loading = pritok.start(command);
+        gate.reached().await;
+        loading.stop().await;
+    }
+    let daemon = pritok.start(&[]);
+    daemon.wait_for_log("loaded 200 entries").await;
+    daemon.stop().await.logged("resuming the load");
+}
+
+#[tokio::test]
 async fn a_bad_schedule_is_refused_at_start_by_its_name() {
     let site = Site::trade().await;
     for (keys, cause) in [

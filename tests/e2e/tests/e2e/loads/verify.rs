@@ -132,3 +132,12 @@ async fn an_object_with_no_table_is_all_missing_and_gets_none() {
     assert_eq!(findings(&verified), ["Catalog_Nomenklatura 3 missing unconfirmed"]);
     assert_eq!(site.db.text(r#"SELECT to_regclass('"Catalog_Nomenklatura"')"#).await, "NULL");
 }
+
+#[tokio::test]
+async fn a_resource_that_no_package_has_brought_yet_does_not_stop_it() {
+    let site = with_history(2).await;
+    load(&site, ORDERED, &[]).await;
+    site.onec.alter(ORDERED, |register| register.resource("Вес", onec_sim::Kind::Double));
+    let verified = site.pritok.run(&["verify", ORDERED, "--json"]).await.exited(3);
+    assert_eq!(findings(&verified), ["AccumulationRegister_ZakazyKlientov 4 different unconfirmed"]);
+}

@@ -200,3 +200,12 @@ async fn wrong_names_in_schedules_and_handlers_and_broken_plugins_are_named() {
     failing(&site.pritok, &texts).await;
     assert!(!site.pritok.config_dir().with_file_name(".cache").exists());
 }
+
+#[tokio::test]
+async fn an_area_that_is_checked_alone_still_knows_the_warehouse() {
+    let site = Site::trade().await;
+    site.put_product(1, "Чайник");
+    site.once().await;
+    let alone = site.pritok.ok(&["doctor", "--only", "1c"]).await.printed("at package 1").stdout;
+    assert!(!alone.contains("something else has read") && !alone.contains("PostgreSQL"), "{alone}");
+}

@@ -131,7 +131,7 @@ async fn every_command_is_one_that_the_program_takes() {
 async fn every_example_of_settings_is_valid() {
     let (pritok, mut count) = (bare().await, 0);
     let deploy = |file| fs::read_to_string(project_root().join("deploy").join(file)).unwrap();
-    let starter = deploy("config/pritok.toml");
+    let starter = deploy("starter/pritok.toml");
     let uncommented: String =
         starter.lines().map(|line| line.strip_prefix('#').unwrap_or(line).to_owned() + "\n").collect();
     let env_lines = deploy("pritok.env.example") + &deploy("compose.yaml").replace(": ", "=");

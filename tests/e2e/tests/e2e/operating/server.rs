@@ -79,6 +79,10 @@ async fn on_loopback_anyone_reads_and_only_the_token_changes() {
     let (code, said) = Api::of(&tokenless).await.with_token(Some(TOKEN)).post(&disable).await;
     assert!(code == 403 && said.contains("PRITOK_API_TOKEN"), "{said}");
     assert_eq!(site.db.text("SELECT enabled FROM handlers_1c").await, "t");
+    assert_eq!(api.post(&disable.to_lowercase()).await.0, 202);
+    let relayed =
+        reqwest::Client::new().get(format!("{}/metrics", api.url)).header("X-Forwarded-For", "192.0.2.1");
+    assert_eq!(relayed.send().await.unwrap().status(), 401);
     assert!(!daemon.log().contains(TOKEN));
 }
 

@@ -234,6 +234,8 @@ async fn views_come_back_with_their_grants_and_joins_by_a_composite_field_still_
            CREATE VIEW properties AS SELECT "Obekt", merged_on FROM "InformationRegister_Svojstva";
            CREATE VIEW joined AS SELECT "Description", n.merged_on, p.merged_on AS other
                FROM "Catalog_Nomenklatura" n JOIN properties p ON "Obekt" = "Ref_Key";
+           CREATE VIEW direct AS SELECT n.merged_on FROM "Catalog_Nomenklatura" n
+               JOIN "InformationRegister_Svojstva" ON "Obekt" = "Ref_Key";
            CREATE MATERIALIZED VIEW frozen AS TABLE joined;
            CREATE VIEW runs AS SELECT name, last_run_at FROM handlers_1c;
            GRANT SELECT ON joined, handlers_1c TO {reader}; COMMENT ON VIEW joined IS 'Мой отчёт'"#,
@@ -243,7 +245,7 @@ async fn views_come_back_with_their_grants_and_joins_by_a_composite_field_still_
     .await;
     site.pritok.ok(&["migrate"]).await;
     let kept = format!(
-        r#"SELECT "Description", pg_typeof(other), obj_description('joined'::regclass), (SELECT count(*) FROM frozen, runs),
+        r#"SELECT "Description", pg_typeof(other), obj_description('joined'::regclass), (SELECT count(*) FROM frozen, runs, direct),
                   has_table_privilege('{reader}', 'joined', 'SELECT'), has_table_privilege('{reader}', 'handlers_1c', 'SELECT') FROM joined"#
     );
     assert_eq!(site.db.text(&kept).await, "Старый|timestamp with time zone|Мой отчёт|1|t|t");

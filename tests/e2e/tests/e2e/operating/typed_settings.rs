@@ -63,3 +63,10 @@ async fn a_toml_file_from_windows_works() {
     bare.ok(&["--once"]).await;
     site.assert_mirrored().await;
 }
+
+#[tokio::test]
+async fn a_flag_that_would_have_no_effect_is_refused() {
+    let site = Site::trade().await;
+    site.pritok.run(&["--no-ack", "status"]).await.exited(2).logged("go with `pritok run` alone");
+    site.pritok.run(&["--once", "--only", "loads"]).await.exited(2).logged("runs no full load");
+}

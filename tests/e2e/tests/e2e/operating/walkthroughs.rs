@@ -73,7 +73,7 @@ async fn the_readmes_steps_on_ones_own_base_give_a_first_table_and_the_starter_c
         }
         assert_eq!(site.product_names().await, ["Чайник"]);
 
-        let starter = fs::read_to_string(project_root().join("deploy/config/pritok.toml")).unwrap();
+        let starter = fs::read_to_string(project_root().join("deploy/starter/pritok.toml")).unwrap();
         pritok.write_config(&starter[starter.find("# [[schedule]]").unwrap()..].replace("\n# ", "\n")[2..]);
         pritok.drop_plugin(&built_plugin("sql_mart"));
         let before = everything(&site).await;

@@ -32,26 +32,42 @@ async fn operation_codes_are_configurable_and_compared_without_case_or_padding()
 }
 
 #[tokio::test]
-async fn a_configured_order_says_which_entry_is_the_last() {
+async fn a_configured_order_holds_however_batches_and_runs_part_the_entries() {
     let clinic = loaded(Journal::Numbered).await;
     clinic.source.execute("ALTER TABLE Life_Patients ADD Version int").await;
     clinic.configure(T, r#"order_columns_json = '["version", "LifeID"]'"#).await;
-    let entries = |name: &str| {
+    let entry = |name: &str, version: u32| {
         format!(
             "INSERT INTO Life_Patients (x_DateTime, x_Operation, Id, Name, Version)
-             VALUES ('2024-03-05T11:00:00', 'u', 1, N'{name}', 2), ('2024-03-05T11:00:00', 'u', 1, N'older', 1)"
+             VALUES ('2024-03-05T11:00:00', 'u', 1, N'{name}', {version})"
         )
     };
-    clinic.source.execute(&entries("newer")).await;
-    clinic.once().await;
-    assert_eq!(stored(&clinic).await[0], "1|newer");
+    let change = "UPDATE Patients SET Name = N'third' WHERE Id = 1";
+    clinic.unlogged(T, &format!("{change}; {}; {}", entry("third", 3), entry("second", 2))).await;
+    catches_up(&clinic, 1).await;
+    clinic.source.execute(&entry("first", 1)).await;
+    catches_up(&clinic, 1).await;
+}
 
-    // Parted by a batch's end, the two cannot be ranked, and the table decides.
-    clinic
-        .unlogged(T, &format!("UPDATE Patients SET Name = N'newest' WHERE Id = 1; {}", entries("newest")))
-        .await;
-    clinic.pritok.with("PRITOK_SQLSERVER_BATCH_SIZE", 1).ok(&["--once"]).await;
-    clinic.assert_mirrored(T).await;
+#[tokio::test]
+async fn a_journal_that_would_round_or_pad_a_value_is_not_taken_at_its_word() {
+    for (own, copy, value) in
+        [("datetime2(7)", "datetime2(0)", "2024-03-05T10:00:00.25"), ("varchar(9)", "char(9)", "a")]
+    {
+        let clinic = loaded(Journal::Numbered).await;
+        clinic
+            .source
+            .execute(&format!(
+                "ALTER TABLE Patients ADD Note {own}; ALTER TABLE Life_Patients ADD Note {copy}"
+            ))
+            .await;
+        catches_up(&clinic, 2).await;
+        let changes =
+            format!("UPDATE Patients SET Note = '{value}'; UPDATE Life_Patients SET Note = '{value}'");
+        clinic.source.execute(&changes).await;
+        catches_up(&clinic, 2).await;
+        clinic.pritok.ok(&["verify"]).await;
+    }
 }
 
 #[tokio::test]
@@ -91,7 +107,7 @@ async fn a_reload_is_atomic_for_readers_and_keeps_views_grants_and_indexes() {
 
     for fault in [Fault::Cut, Fault::Error(823)] {
         clinic.source.simulator().fail_once("FROM [Patients] AS b", fault);
-        clinic.pritok.run(&force).await.exited(1);
+        clinic.pritok.run(&force).await.exited(1).logged("Check that SQL Server is up");
         assert_eq!(versions(&clinic).await, before);
     }
     // The order outlives the failures. Its load is held at its last step.

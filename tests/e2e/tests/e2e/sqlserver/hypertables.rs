@@ -47,8 +47,11 @@ async fn a_row_whose_time_changes_moves_to_its_new_chunk() {
     clinic.remove(T, 1).await;
     catches_up(&clinic, 2).await;
 
-    clinic.put(T, 3, "never seen").await;
+    clinic.source.execute("ALTER TABLE Life_Patients ADD SeenAt datetime").await;
+    clinic.put(T, 3, "not seen yet").await;
     clinic.once_failing().await.logged("SeenAt is NULL");
+    clinic.source.execute("UPDATE Patients SET SeenAt = '20241201' WHERE Id = 3").await;
+    catches_up(&clinic, 2).await;
 }
 
 #[tokio::test]

@@ -204,7 +204,9 @@ async fn service_tables_of_an_earlier_tool_are_taken_over_with_their_watermarks(
             INSERT INTO replicator.migration_tables VALUES ('Patients', 'incremental', 'LifeID');
             INSERT INTO replicator.migration_state VALUES ('Patients', '2024-03-05 10:00', 1, now(), 1, 'success', NULL)";
         clinic.db.execute(earlier).await;
+        clinic.pritok.run(&["table", "list"]).await.exited(1).logged("run `pritok migrate`");
         catches_up(&clinic, 0).await;
+        clinic.pritok.ok(&["table", "sync", T, "--force-full"]).await;
     }
 }
 

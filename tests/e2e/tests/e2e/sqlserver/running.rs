@@ -155,3 +155,17 @@ async fn the_daemon_outlasts_the_loss_of_the_warehouse_and_stops_in_the_middle_o
     daemon.stop().await;
     assert_eq!(clinic.db.text(r#"SELECT to_regclass('"Wards"')"#).await, "NULL");
 }
+
+#[tokio::test]
+async fn a_table_that_waited_for_its_turn_goes_by_its_row_as_it_is_then() {
+    let clinic = Clinic::simulated().await;
+    clinic.plain("Doctors").await;
+    clinic.plain(T).await;
+    let pause = clinic.source.simulator().pause_at("FROM [Doctors] AS b");
+    let cycle = clinic.pritok.with("PRITOK_SQLSERVER_WORKERS", 1).start(&["--once"]);
+    until("the first table's copy to begin", || pause.is_reached()).await;
+    clinic.configure(T, r#"exclude_columns_json = '["Name"]'"#).await;
+    pause.release();
+    cycle.finish().await.exited(0);
+    assert!(clinic.source.simulator().queries().contains(&"SELECT b.[Id] FROM [Patients] AS b".to_owned()));
+}

@@ -101,3 +101,49 @@ CREATE TABLE {table} ({own}, PRIMARY KEY ({key})); INSERT INTO {table} VALUES (1
     assert_eq!(names[4..], ["merged_on_eff2", "select", "merged_on", "inserted_on"]);
     clinic.pritok.ok(&["verify"]).await;
 }
+
+#[tokio::test]
+async fn a_column_keeps_its_name_when_the_one_that_it_collided_with_goes() {
+    let (clinic, long) = (Clinic::new().await, "я".repeat(32));
+    let table =
+        format!("CREATE TABLE Patients (Id int PRIMARY KEY, Name nvarchar(9), [{long}1] int, [{long}2] int)");
+    clinic.source.execute(&format!("{table}; INSERT INTO Patients VALUES (1, N'Анна', 1, 2)")).await;
+    clinic.list(T, "").await;
+    clinic.once().await;
+    clinic.source.execute(&format!("ALTER TABLE Patients DROP COLUMN [{long}1]")).await;
+    clinic.source.execute(&format!("UPDATE Patients SET [{long}2] = 3")).await;
+    clinic.once().await;
+    assert!(clinic.db.text(r#"TABLE "Patients""#).await.starts_with("1|Анна|1|3|"));
+    clinic.pritok.ok(&["verify"]).await;
+}
+
+#[tokio::test]
+async fn a_change_of_type_that_only_the_source_shows_orders_a_reload() {
+    let clinic = loaded(Journal::KeysOnly).await;
+    clinic.source.execute("ALTER TABLE Patients ALTER COLUMN Name nvarchar(200)").await;
+    catches_up(&clinic, 1).await;
+    clinic.source.execute("ALTER TABLE Patients ALTER COLUMN Name nchar(200)").await;
+    catches_up(&clinic, 2).await;
+}
+
+#[tokio::test]
+async fn the_index_on_a_text_key_follows_a_new_target_and_goes_when_the_key_is_text_no_more() {
+    const INDEXES: &str =
+        "SELECT count(*) FROM pg_indexes WHERE tablename = 'Patients' AND indexname LIKE 'pritok_key%'";
+    let clinic = Clinic::new().await;
+    let tables = "CREATE TABLE Patients (Id nvarchar(9) PRIMARY KEY, Name nvarchar(9)); INSERT INTO Patients VALUES (N'1', N'Анна');
+                  CREATE TABLE Life_Patients (LifeID int IDENTITY, x_DateTime datetime, x_Operation char(1), Id nvarchar(9))";
+    clinic.source.execute(tables).await;
+    clinic.list(T, "mode = 'incremental'").await;
+    catches_up(&clinic, 1).await;
+    clinic.db.execute(r#"ALTER TABLE "Patients" RENAME TO former"#).await;
+    catches_up(&clinic, 2).await;
+    assert_eq!(clinic.db.text(INDEXES).await, "1");
+    clinic.source.execute("DELETE FROM Patients").await;
+    clinic
+        .source
+        .execute("ALTER TABLE Patients ALTER COLUMN Id int; ALTER TABLE Life_Patients ALTER COLUMN Id int")
+        .await;
+    catches_up(&clinic, 3).await;
+    assert_eq!(clinic.db.text(INDEXES).await, "0");
+}

@@ -76,3 +76,16 @@ async fn one_daemon_and_one_verify_cover_both_sources() {
     assert_eq!(names(&["verify", "--json"]).await, [T, "Catalog_Номенклатура"]);
     assert_eq!(names(&["verify", T, "--json"]).await, [T]);
 }
+
+#[tokio::test]
+async fn a_table_that_cannot_be_compared_is_named_and_the_rest_are_compared() {
+    let clinic = loaded(Journal::Numbered).await;
+    clinic.list("Absent", "").await;
+    clinic
+        .pritok
+        .run(&["verify"])
+        .await
+        .exited(1)
+        .logged("could not be compared: Absent")
+        .printed("Patients: equal");
+}

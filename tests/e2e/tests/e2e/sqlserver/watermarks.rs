@@ -171,6 +171,20 @@ async fn a_late_entry_that_was_pruned_unseen_is_answered_with_a_reload() {
 }
 
 #[tokio::test]
+async fn entries_that_are_pruned_during_a_run_ahead_of_it_are_answered_with_a_reload() {
+    let mut clinic = load(Clinic::simulated().await, Journal::Numbered).await;
+    clinic.pritok = clinic.pritok.with("PRITOK_SQLSERVER_GAP_TIME", 0).with("PRITOK_SQLSERVER_BATCH_SIZE", 1);
+    clinic.source.execute("INSERT INTO Patients VALUES (3, N'a'), (4, N'b'), (5, N'c')").await;
+    let pause = clinic.source.simulator().pause_at("WITH TIES");
+    let cycle = clinic.pritok.start(&["--once"]);
+    until("the first batch to be read", || pause.is_reached()).await;
+    clinic.source.execute("DELETE FROM Life_Patients WHERE LifeID < 5").await;
+    pause.release();
+    cycle.finish().await.exited(0).logged("pruned past the watermark");
+    catches_up(&clinic, 2).await;
+}
+
+#[tokio::test]
 async fn a_journal_that_was_reset_is_answered_with_a_reload_even_once_it_has_regrown() {
     for rows in ["(3, N'a')", "(3, N'a'), (4, N'b'), (5, N'c')"] {
         let clinic = loaded(Journal::Numbered).await;

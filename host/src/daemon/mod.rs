@@ -1,25 +1,24 @@
 //! Wiring and shutdown.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+mod handling;
+mod warehouses;
+
+use std::collections::HashSet;
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
-use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::config::{ExchangeSettings, Mode, ScheduleSettings, Settings, SqlServerSettings, missing};
-use crate::database::DatabaseSettings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::http;
 use crate::onec::Base;
 use crate::onec::exchange::Exchange;
 use crate::onec::load::{Loader, queue, schedule};
-use crate::plugins;
-use crate::retry::{self, Backoff};
+use crate::retry;
 use crate::sqlserver;
-use crate::warehouse::Warehouse;
+use warehouses::Warehouses;
 
 /// The parts of the daemon, each of which can have a process of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -43,47 +42,14 @@ impl RunOptions {
     }
 }
 
-/// Opens each schema's warehouse once, for all the jobs that use it.
-#[derive(Default)]
-struct Warehouses(Mutex<HashMap<Option<String>, Warehouse>>);
-
-impl Warehouses {
-    /// In a loop, an unreachable database is waited for. `None` means that the daemon is stopping.
-    async fn open(
-        &self,
-        settings: &DatabaseSettings,
-        mode: Mode,
-        stop: &CancellationToken,
-    ) -> Result<Option<Warehouse>> {
-        let mut open = self.0.lock().await;
-        let mut backoff = Backoff::new(Duration::from_secs(5));
-        while !open.contains_key(&settings.schema) {
-            match stop.run_until_cancelled(Warehouse::open(settings)).await {
-                None => return Ok(None),
-                Some(Ok(warehouse)) => drop(open.insert(settings.schema.clone(), warehouse)),
-                Some(Err(error)) if mode == Mode::Once => return Err(error),
-                Some(Err(error)) => backoff.endure(error, stop).await?,
-            }
-        }
-        Ok(open.get(&settings.schema).cloned())
-    }
-
-    /// Makes one short attempt, and waits for no other job's.
-    async fn at_hand(&self, settings: &DatabaseSettings, stop: &CancellationToken) -> Option<Warehouse> {
-        let opening = self.open(settings, Mode::Once, stop);
-        tokio::time::timeout(Duration::from_secs(3), opening).await.ok()?.ok()?
-    }
-
-    async fn close(&self) {
-        for warehouse in self.0.lock().await.values() {
-            warehouse.db.close().await;
-        }
-    }
-}
-
 pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationToken) -> Result<()> {
     if settings.exchanges.is_empty() && settings.sqlservers.is_empty() && options.only != [Part::Handlers] {
         return Err(missing("odata_url"));
+    }
+    if options.mode == Mode::Once && options.only == [Part::Loads] {
+        return Err(Error::settings(
+            "a single cycle runs no full load: leave out --once, or use `pritok full-load`",
+        ));
     }
     let bases = Base::of_all(&settings.exchanges)?;
     let daemon = Daemon { options, warehouses: Warehouses::default(), stop: stop.child_token() };
@@ -107,8 +73,8 @@ pub async fn run(settings: &Settings, options: &RunOptions, stop: &CancellationT
     for source in settings.sqlservers.iter().filter(|_| options.includes(Part::Replication)) {
         jobs.push(daemon.copy_tables(source).boxed_local());
     }
-    let mut handlers =
-        Vec::from_iter(options.includes(Part::Handlers).then(|| daemon.handle(settings).boxed_local()));
+    let handling = || handling::run(settings, &daemon.warehouses, options.mode, &daemon.stop).boxed_local();
+    let mut handlers = Vec::from_iter(options.includes(Part::Handlers).then(handling));
     if options.mode == Mode::Loop {
         jobs.append(&mut handlers);
     }
@@ -163,12 +129,6 @@ impl Daemon<'_> {
             return Ok(());
         };
         sqlserver::Source { settings, warehouse: &warehouse }.replicate(mode, &self.stop).await
-    }
-
-    async fn handle(&self, settings: &Settings) -> Result<()> {
-        let mode = self.options.mode;
-        let open = |database| async move { self.warehouses.open(&database, mode, &self.stop).await };
-        plugins::run_handlers(settings, open, mode, &self.stop).await
     }
 
     async fn replicate(&self, settings: &ExchangeSettings, base: &Base) -> Result<()> {

@@ -1,0 +1,85 @@
+//! Handlers as operators see and steer them.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
+use sqlx::types::Json;
+
+use crate::coordination::signals;
+use crate::database::Database;
+use crate::error::Result;
+
+/// What an operator can ask of a handler.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Run,
+    Rebuild,
+    Enable,
+    Disable,
+}
+
+/// Does what the `UPDATE` by hand does, and wakes the runner.
+pub async fn order(db: &Database, name: &str, order: Order) -> Result<()> {
+    let assignment = match order {
+        Order::Run => "update_is_required = true",
+        Order::Rebuild => "full_rebuild_is_required = true",
+        Order::Enable => "enabled = true",
+        Order::Disable => "enabled = false",
+    };
+    let update = format!("UPDATE handlers_1c SET {assignment} WHERE name = $1 RETURNING pg_notify($2, $3)");
+    sqlx::query(AssertSqlSafe(update))
+        .bind(name)
+        .bind(signals::CHANNEL)
+        .bind(db.schema())
+        .execute(db.pool())
+        .await?;
+    Ok(())
+}
+
+/// A handler as reports show it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub schema: String,
+    pub name: String,
+    pub status: String,
+    /// Some process holds it now.
+    pub has_runner: bool,
+    pub enabled: bool,
+    pub plugin_version: Option<String>,
+    pub on: Vec<String>,
+    pub writes: Vec<String>,
+    pub last_run_at: Option<DateTime<Utc>>,
+    pub last_full_rebuild_dt: Option<DateTime<Utc>>,
+    pub last_full_rebuild_minutes: Option<f64>,
+    pub last_error: Option<String>,
+    /// How long the oldest change that it has not handled has been waiting.
+    pub lag_seconds: f64,
+    pub waiting_for: Vec<String>,
+    pub is_rebuilding: bool,
+    pub rebuild_cursor: Option<String>,
+    pub commit_count: i64,
+    pub failure_count: i64,
+}
+
+pub async fn list(db: &Database) -> Result<Vec<Status>> {
+    let statuses = sqlx::query_scalar(
+        r#"SELECT coalesce(jsonb_agg(statuses ORDER BY name), '[]') FROM (
+           SELECT current_schema()::text AS schema, name, enabled, plugin_version, last_full_rebuild_dt, last_error,
+                  last_full_rebuild_minutes, waiting_for, rebuild_cursor, commit_count, failure_count,
+                  full_rebuild_is_required OR rebuild_cursor IS NOT NULL OR last_run_at IS NULL AS is_rebuilding,
+                  round(greatest(extract(epoch FROM clock_timestamp() - due_since), 0), 3) AS lag_seconds,
+                  array_remove(coalesce(update_on, '{}'), NULL) AS "on", writes_to AS writes,
+                  pritok_window_start(last_run_at) AS last_run_at,
+                  'handler ' || name IN (TABLE pritok_held_jobs) AS has_runner,
+                  CASE WHEN NOT enabled THEN 'disabled'
+                       WHEN waiting_for <> '{}' THEN 'waiting for ' || array_to_string(waiting_for, ', ')
+                       WHEN last_error IS NOT NULL THEN 'failed'
+                       WHEN rebuild_cursor IS NOT NULL THEN 'rebuilding, done up to ' || rebuild_cursor
+                       WHEN full_rebuild_is_required OR last_run_at IS NULL THEN 'rebuild due'
+                       WHEN update_is_required THEN 'update due'
+                       ELSE 'up to date' END AS status
+           FROM handlers_1c) statuses"#,
+    );
+    let Json(statuses) = statuses.fetch_one(db.pool()).await?;
+    Ok(statuses)
+}
