@@ -14,7 +14,11 @@ pub fn sql(input: &[u8]) {
     let schemas = Schemas { warehouse: "a\"b".into(), target: "t".into(), temp: "t".into() };
     let parameters = [("a".to_owned(), Value::Scalar(Scalar::Text("'; COMMIT; --\\".into())))];
     for statement in lexer::statements(&text, &schemas, &[&parameters]).unwrap_or_default() {
-        assert!(!statement.eq_ignore_ascii_case("commit"));
+        let first = statement.split_ascii_whitespace().next().unwrap_or_default().to_ascii_uppercase();
+        assert!(
+            !["BEGIN", "START", "COMMIT", "END", "ABORT", "COPY"].contains(&first.as_str()),
+            "{statement}"
+        );
     }
 }
 

@@ -65,7 +65,7 @@ impl Row {
     pub fn get<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
         let mut named = self.columns.iter().zip(&self.values).filter(|(known, _)| known.name == column);
         let (_, value) = named.next().with_context(|| format!("there is no column {column}"))?;
-        anyhow::ensure!(named.next().is_none(), "the column {column} comes twice: give it an alias");
+        anyhow::ensure!(named.next().is_none(), comes_twice(column));
         serde_json::from_value(json(value)).with_context(|| format!("cannot read the column {column}"))
     }
 
@@ -80,6 +80,10 @@ impl Row {
     }
 }
 
+fn comes_twice(column: &str) -> String {
+    format!("the column {column} comes twice: give it an alias")
+}
+
 struct Reader<'a>(&'a Row);
 
 impl<'de> Deserializer<'de> for Reader<'_> {
@@ -87,6 +91,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
         let names = self.0.columns.iter().map(|column| column.name.as_str());
+        let is_repeated = |(at, name): &(usize, &str)| names.clone().take(*at).any(|other| other == *name);
+        if let Some((_, name)) = names.clone().enumerate().find(is_repeated) {
+            return Err(serde::de::Error::custom(comes_twice(name)));
+        }
         MapDeserializer::new(names.zip(self.0.values.iter().map(json))).deserialize_any(visitor)
     }
 
@@ -160,6 +168,7 @@ mod tests {
         let columns = ["a", "a"].map(|name| Column { name: name.into(), type_name: String::new() });
         let rows = Rows::new(columns.into(), vec![vec![Value::Scalar(Scalar::Null); 2]]);
         assert!(rows[0].get::<Option<i64>>("a").unwrap_err().to_string().contains("comes twice"));
+        assert!(rows.parse::<Json>().is_err() && rows.parse::<(Json, Json)>().is_ok());
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::handlers::control::{self, Order, Status};
 use crate::handlers::{failure, run_once};
-use crate::model::names::nearest;
+use crate::model::suggest::nearest;
 use crate::plugins::Folder;
 use crate::warehouse::Warehouse;
 

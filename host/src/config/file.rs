@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::Environment;
 use super::section::Section;
 use crate::error::{Error, Result};
-use crate::model::names::nearest;
+use crate::model::suggest::nearest;
 
 pub const NAME: &str = "pritok.toml";
 

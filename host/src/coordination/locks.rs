@@ -9,6 +9,8 @@ use crate::error::Result;
 #[derive(Debug, Clone, Copy)]
 pub enum Lock<'a> {
     Migrations,
+    /// Creating a schema.
+    Schema(&'a str),
     /// The giving of table names.
     Names,
     /// Writing to an object's tables, or changing their shape.
@@ -40,6 +42,7 @@ impl Lock<'_> {
     pub fn label(self) -> String {
         match self {
             Self::Migrations => "migrations".to_owned(),
+            Self::Schema(name) => format!("schema {name}"),
             Self::Names => "names".to_owned(),
             Self::Object(name) => format!("object {name}"),
             Self::Mart(relation) => format!("mart {relation}"),
@@ -55,9 +58,9 @@ impl Lock<'_> {
         }
     }
 
-    /// Advisory locks span the database, so the key holds the schema. Several warehouses can share a mart.
+    /// Advisory locks span the database, so the key holds the schema. Warehouses can share a mart or a schema.
     pub fn key(self, db: &Database) -> i64 {
-        let schema = if matches!(self, Self::Mart(_)) { "" } else { db.schema() };
+        let schema = if matches!(self, Self::Mart(_) | Self::Schema(_)) { "" } else { db.schema() };
         let digest = Sha256::digest(format!("pritok\0{schema}\0{}", self.label()));
         digest[..8].iter().fold(0, |key, &byte| key << 8 | i64::from(byte))
     }

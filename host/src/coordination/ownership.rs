@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sqlx::{Connection, PgConnection};
 use tokio_util::sync::CancellationToken;
@@ -125,7 +125,7 @@ impl Fence {
         self.lease.1
     }
 
-    /// Resolves when the server no longer has the lock, which a dead link would never report.
+    /// Resolves when the server no longer has the lock, or has been out of reach for a lease, which a dead link would never report.
     pub fn lost(&self) -> impl Future<Output = Error> + use<> {
         let (lost, label) = (self.lost.clone(), self.label.clone());
         async move {
@@ -163,14 +163,21 @@ async fn end_stale_holders(conn: &mut PgConnection, key: Option<i64>) -> Result<
 
 /// Has a connection of its own, so that no busy pool can starve a lease.
 async fn keep_renewing(db: Database, held: Weak<Held>) {
-    let mut conn = None;
+    let (mut conn, mut renewed_at) = (None, Instant::now());
     loop {
         tokio::time::sleep(db.settings().lease / RENEWALS_PER_LEASE).await;
         let Some(held) = held.upgrade() else { return };
-        if let Err(error) = promptly(renew(&db, &mut conn, &held)).await {
-            // The holders meet the same fault and report it.
-            tracing::debug!("cannot renew leases: {error}");
-            conn = None;
+        let Err(error) = promptly(renew(&db, &mut conn, &held)).await else {
+            renewed_at = Instant::now();
+            continue;
+        };
+        // The holders meet the same fault and report it.
+        tracing::debug!("cannot renew leases: {error}");
+        conn = None;
+        // Another process may have the jobs by now, and one that is waiting for a source would not notice.
+        if renewed_at.elapsed() > db.settings().lease {
+            entries(&held).values().for_each(CancellationToken::cancel);
+            renewed_at = Instant::now();
         }
     }
 }

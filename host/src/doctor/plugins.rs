@@ -8,7 +8,7 @@ use crate::config::Settings;
 use crate::database::Database;
 use crate::error::Result;
 use crate::handlers::{Handler, Layout, missing_tables};
-use crate::model::names::nearest;
+use crate::model::suggest::nearest;
 use crate::plugins::Folder;
 
 pub async fn check(report: &mut Report, settings: &Settings, findings: &Findings) {

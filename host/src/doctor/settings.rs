@@ -3,7 +3,7 @@
 use super::Report;
 use crate::config::{Environment, FILE_NAME, Settings, keys};
 use crate::error::Error;
-use crate::model::names::nearest;
+use crate::model::suggest::nearest;
 
 const SHORTEST_SOUND_TOKEN: usize = 16;
 

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::Handler;
 use crate::database::Database;
-use crate::model::names::{MAX_NAME_BYTES, database_name, sha256};
+use crate::model::digest::sha256;
+use crate::model::names::{MAX_NAME_BYTES, database_name};
 use crate::model::quote;
 
 const LONGEST_NAME: usize = 200;

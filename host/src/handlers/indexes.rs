@@ -8,7 +8,7 @@ use super::{Handler, Index, Layout};
 use crate::coordination::locks::Lock;
 use crate::database::{Database, run};
 use crate::error::Result;
-use crate::model::names::sha256;
+use crate::model::digest::sha256;
 use crate::model::names::with_suffix;
 use crate::model::quote;
 

@@ -28,7 +28,7 @@ pub use tables::missing_tables;
 
 use crate::config::handlers::Instance;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::names::sha256;
+use crate::model::digest::sha256;
 
 /// A handler's code.
 pub trait Plugin: Send + Sync {

@@ -12,7 +12,7 @@ use crate::warehouse::state::names::is_replicated;
 pub async fn check(conn: &mut PgConnection, Layout { schemas, on, writes }: &Layout) -> Result<()> {
     for name in writes {
         let (schema, table) = schemas.place(name);
-        if is_service_table(name) || is_replicated(conn, schema, table).await? {
+        if is_service_table(table) || is_replicated(conn, schema, table).await? {
             return Err(failure(format!(
                 "{name} in `writes` is Pritok's own: choose another name or `target_schema`"
             )));

@@ -83,7 +83,8 @@ impl<'a> Transaction<'a> {
         let (entry, previous) = (call.entry, call.rebuild_from.clone());
         self.session.lock().await.enter(&call);
         if entry == Entry::Setup {
-            promptly(ensure_schema(self.session.lock().await.conn(), &self.layout.schemas.target)).await?;
+            promptly(ensure_schema(self.db, self.session.lock().await.conn(), &self.layout.schemas.target))
+                .await?;
         }
         let label = tokio::select! {
             outcome = self.handler.plugin.call(call, self.session.clone()) => outcome?,

@@ -15,7 +15,7 @@ use super::{Server, Shared};
 use crate::database::{Database, promptly};
 use crate::error::{Error, ErrorKind};
 use crate::handlers::control::{self, Order};
-use crate::model::names::hint;
+use crate::model::suggest::hint;
 use crate::status::Status;
 use crate::status::throughput::{self, SPANS, Throughput};
 use crate::warehouse::state::objects;

@@ -2,8 +2,10 @@
 
 pub mod copy;
 pub mod crontab;
+pub mod digest;
 pub mod names;
 pub mod period;
 pub mod quote;
+pub mod suggest;
 pub mod table;
 pub mod value;

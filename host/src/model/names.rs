@@ -1,9 +1,8 @@
-//! From 1C's names to PostgreSQL's.
+//! From the sources' names to PostgreSQL's.
 
 use std::collections::{HashMap, HashSet};
 
 use md5::{Digest, Md5};
-use sha2::Sha256;
 
 use super::table::SERVICE_COLUMNS;
 
@@ -69,26 +68,9 @@ fn with_hash(stem: &str, hashed: &str) -> String {
     format!("{}_{}", &stem[..stem.floor_char_boundary(STEM_BYTES)], hex::encode(&digest[..2]))
 }
 
-/// In hex digits.
-pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
-
 /// `name` followed by `suffix`, cut so that PostgreSQL keeps the suffix.
 pub fn with_suffix(name: &str, suffix: &str) -> String {
     format!("{}{suffix}", &name[..name.floor_char_boundary(MAX_NAME_BYTES.saturating_sub(suffix.len()))])
-}
-
-/// The known name closest to a mistyped one, if any is close.
-pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let scored = known.into_iter().map(|name| (strsim::jaro(&typed, &name.to_lowercase()), name));
-    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
-}
-
-/// Ends a complaint about a mistyped name.
-pub fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(typed, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
 }
 
 /// The names given within one scope: a schema's tables, or a table's columns.
@@ -171,12 +153,6 @@ mod tests {
         assert_eq!(scope.name("Объем"), "Obem");
         assert_eq!(scope.name("Обем"), "Obem_98f9");
         assert_eq!(scope.name("Объем"), "Obem");
-    }
-
-    #[test]
-    fn a_typo_finds_its_name_and_nonsense_finds_none() {
-        assert_eq!(nearest("pol_interval", ["db_url", "poll_interval"]), Some("poll_interval"));
-        assert_eq!(nearest("zzz", ["db_url", "poll_interval"]), None);
     }
 
     proptest! {

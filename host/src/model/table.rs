@@ -152,7 +152,7 @@ impl Table {
             ))
         } else if key > MAX_KEY_COLUMNS {
             Some(format!(
-                "{origin} is too wide: its key has {key} fields, and PostgreSQL allows {MAX_KEY_COLUMNS}"
+                "{origin} is too wide: its key has more fields than the {MAX_KEY_COLUMNS} that PostgreSQL allows"
             ))
         } else {
             None

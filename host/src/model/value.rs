@@ -70,7 +70,10 @@ impl Value<'_> {
             Self::BigInt(value) => value.to_string(),
             Self::Numeric(value) => value.canonical(),
             Self::Text(value) | Self::Jsonb(value) => value.to_owned(),
-            Self::Timestamp(value) => value.format(TIME_FORMAT).to_string(),
+            Self::Timestamp(value) => {
+                let text = value.format(TIME_FORMAT).to_string();
+                if text.contains('.') { text.trim_end_matches('0').to_owned() } else { text }
+            }
             Self::Uuid(value) => value.to_string(),
         }
     }

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Certificate, Method, Response};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::complaint::{self, Complaint};
 use super::reply::{Reply, ReplyWriter};
@@ -106,6 +106,11 @@ impl From<Error> for Failure {
     }
 }
 
+/// The right to send one request.
+pub struct Turn<'a> {
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
 pub struct Client {
     http: reqwest::Client,
     settings: BaseSettings,
@@ -150,13 +155,22 @@ impl Client {
         percent_decode_str(self.settings.root.as_str()).decode_utf8_lossy().into_owned()
     }
 
-    /// Succeeds only when the whole body of a successful reply has arrived.
     pub async fn fetch(&self, request: &Request) -> Result<Reply, Failure> {
-        self.fetch_into(request, ReplyWriter::create(&self.settings.spool_dir)?).await
+        let body = ReplyWriter::create(&self.settings.spool_dir)?;
+        self.fetch_into(self.turn().await, request, body).await
     }
 
-    pub async fn fetch_into(&self, request: &Request, mut body: ReplyWriter) -> Result<Reply, Failure> {
-        let _turn = self.turns.acquire().await;
+    pub async fn turn(&self) -> Turn<'_> {
+        Turn { _permit: self.turns.acquire().await.ok() }
+    }
+
+    /// Succeeds only when the whole body of a successful reply has arrived.
+    pub async fn fetch_into(
+        &self,
+        _turn: Turn<'_>,
+        request: &Request,
+        mut body: ReplyWriter,
+    ) -> Result<Reply, Failure> {
         let start = Instant::now();
         let mut response = self.send(request).await?;
         while let Some(chunk) = response.chunk().await.map_err(|error| self.cut_off(error))? {

@@ -72,7 +72,10 @@ impl Complaint {
         let text = self.text.to_lowercase();
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
         match status {
-            _ if mentions(&NO_LICENCE) => ErrorKind::OnecBusy,
+            // An object or a field can have that word in its name.
+            _ if mentions(&NO_LICENCE) && status != 404 && self.code.is_none_or(|code| code == -1) => {
+                ErrorKind::OnecBusy
+            }
             401 => ErrorKind::OnecLogin,
             403 => ErrorKind::OnecForbidden,
             300..=399 | 404 => ErrorKind::OnecNotFound,
@@ -169,6 +172,12 @@ mod tests {
         for (status, body, kind) in [
             (401, "", ErrorKind::OnecLogin),
             (403, "Не обнаружена лицензия", ErrorKind::OnecBusy),
+            (404, "Catalog_Лицензии", ErrorKind::OnecNotFound),
+            (
+                400,
+                "<error><code>14</code><message>Нет поля Лицензия</message></error>",
+                ErrorKind::OnecRejected,
+            ),
             (406, "", ErrorKind::OnecBusy),
             (400, "", ErrorKind::OnecRejected),
             (500, "Недостаточно памяти", ErrorKind::OnecOutOfMemory),

@@ -11,7 +11,7 @@ use super::client::{Failure, Request};
 use super::metadata::Metadata;
 use super::reply::{Reply, ReplyReader, ReplyWriter};
 use super::xml::XmlResult;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::retry::{self, Backoff, Retry};
 use crate::warehouse::batch::Batch;
 
@@ -45,6 +45,12 @@ impl Decoding {
     }
 }
 
+/// A reply that is read as soon as it is written.
+pub struct Awaited {
+    decoder: Decoder,
+    decoding: Decoding,
+}
+
 /// A whole reply, whose first reading is under way.
 pub struct Arrival {
     pub reply: Reply,
@@ -52,21 +58,22 @@ pub struct Arrival {
     pub decoding: Decoding,
 }
 
-impl Arrival {
-    /// Of the reply that `fill` writes.
-    pub async fn of<E: From<Error>>(
-        base: &Base,
-        expected: Expected,
-        fill: impl AsyncFnOnce(ReplyWriter) -> Result<Reply, E>,
-    ) -> Result<Self, E> {
+impl Awaited {
+    pub async fn begin(base: &Base, expected: Expected) -> Result<(Self, ReplyWriter)> {
         let decoder = Decoder { expected, metadata: base.metadata().await?, refused: HashMap::new() };
         let mut body = ReplyWriter::create(&base.client.settings().spool_dir)?;
-        let decoding = decoder.begin(base, body.follow());
-        Ok(Self { reply: fill(body).await?, decoder, decoding })
+        Ok((Self { decoding: decoder.begin(base, body.follow()), decoder }, body))
     }
 
-    pub async fn fetch(base: &Base, request: &Request, expected: Expected) -> Result<Self, Failure> {
-        Self::of(base, expected, async |body| base.client.fetch_into(request, body).await).await
+    pub fn arrive(self, reply: Reply) -> Arrival {
+        Arrival { reply, decoder: self.decoder, decoding: self.decoding }
+    }
+}
+
+impl Arrival {
+    async fn fetch(base: &Base, request: &Request, expected: Expected) -> Result<Self, Failure> {
+        let (awaited, body) = Awaited::begin(base, expected).await?;
+        Ok(awaited.arrive(base.client.fetch_into(base.client.turn().await, request, body).await?))
     }
 
     /// For requests that change nothing: outlasts a few passing faults, but for those that the caller can cure.

@@ -13,14 +13,9 @@ use super::metadata::Metadata;
 use super::reply::Reply;
 use crate::database::Database;
 use crate::error::{ErrorKind, Result};
-use crate::model::table::Object;
 use crate::retry;
 use crate::warehouse::batch::Batch;
 use crate::warehouse::schema::{self, Readiness};
-use crate::warehouse::state::{names, objects};
-
-/// So many objects are described in one statement.
-const OBJECTS_AT_ONCE: usize = 200;
 
 pub struct Intake<'a> {
     base: &'a Base,
@@ -106,35 +101,6 @@ impl<'a> Intake<'a> {
         }
         Ok(())
     }
-}
-
-/// Lists every object that the base publishes in `metadata_objects_1c`.
-pub async fn describe_objects(conn: &mut PgConnection, metadata: &Metadata) -> Result<()> {
-    let names: Vec<_> = metadata.objects().collect();
-    for some in names.chunks(OBJECTS_AT_ONCE) {
-        let mut described: Vec<Object> =
-            some.iter().filter_map(|name| Some(metadata.layout(name).ok()?.object)).collect();
-        names::look_up(conn, &mut described).await?;
-        objects::describe(conn, &described).await?;
-    }
-    Ok(())
-}
-
-/// Gives the tables that were taken over from an earlier tool all their declared columns.
-pub async fn complete_inherited(db: &Database, conn: &mut PgConnection, metadata: &Metadata) -> Result<()> {
-    let inherited = schema::inherited::tables(conn).await?;
-    if inherited.is_empty() {
-        return Ok(());
-    }
-    let mut tables = names::of_tables(conn).await?;
-    for object in metadata.objects() {
-        if inherited.contains(&tables.name(object))
-            && let Ok(layout) = metadata.layout(object)
-        {
-            schema::complete(db, conn, layout.object).await?;
-        }
-    }
-    Ok(())
 }
 
 /// Quarantine is no place to be put in silently.

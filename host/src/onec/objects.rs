@@ -4,10 +4,15 @@ use serde::Serialize;
 use sqlx::PgConnection;
 
 use super::base::Base;
-use super::intake;
+use super::metadata::Metadata;
+use crate::database::Database;
 use crate::error::Result;
+use crate::warehouse::schema;
 use crate::warehouse::state::names;
 use crate::warehouse::state::objects::{self, LoadState};
+
+/// Objects of about so many columns are described in one statement.
+const COLUMNS_AT_ONCE: usize = 10_000;
 
 #[derive(Debug, Serialize)]
 pub struct Listed {
@@ -24,7 +29,7 @@ pub struct Listed {
 /// Also brings `metadata_objects_1c` up to date, so that any object can be queued there by hand.
 pub async fn list(base: &Base, conn: &mut PgConnection) -> Result<Vec<Listed>> {
     let metadata = base.metadata().await?;
-    intake::describe_objects(conn, &metadata).await?;
+    describe_objects(conn, &metadata).await?;
     let (mut tables, mut states) = (names::of_tables(conn).await?, objects::load_states(conn, None).await?);
     let listed = metadata.objects().map(|object| Listed {
         object: object.to_owned(),
@@ -34,4 +39,36 @@ pub async fn list(base: &Base, conn: &mut PgConnection) -> Result<Vec<Listed>> {
         fault: metadata.layout(object).err(),
     });
     Ok(listed.collect())
+}
+
+/// Lists every object that the base publishes in `metadata_objects_1c`.
+pub async fn describe_objects(conn: &mut PgConnection, metadata: &Metadata) -> Result<()> {
+    let mut all = metadata.objects().filter_map(|name| Some(metadata.layout(name).ok()?.object)).peekable();
+    while all.peek().is_some() {
+        let (mut some, mut columns) = (Vec::new(), 0);
+        while let Some(object) = all.next_if(|_| columns < COLUMNS_AT_ONCE) {
+            columns += object.tables.iter().map(|table| table.columns.len()).sum::<usize>();
+            some.push(object);
+        }
+        names::look_up(conn, &mut some).await?;
+        objects::describe(conn, &some).await?;
+    }
+    Ok(())
+}
+
+/// Gives the tables that were taken over from an earlier tool all their declared columns.
+pub async fn complete_inherited(db: &Database, conn: &mut PgConnection, metadata: &Metadata) -> Result<()> {
+    let inherited = schema::inherited::tables(conn).await?;
+    if inherited.is_empty() {
+        return Ok(());
+    }
+    let mut tables = names::of_tables(conn).await?;
+    for object in metadata.objects() {
+        if inherited.contains(&tables.name(object))
+            && let Ok(layout) = metadata.layout(object)
+        {
+            schema::complete(db, conn, layout.object).await?;
+        }
+    }
+    Ok(())
 }

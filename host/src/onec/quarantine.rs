@@ -4,14 +4,14 @@ use sqlx::PgConnection;
 
 use super::atom::Expected;
 use super::base::Base;
-use super::decoder::Arrival;
+use super::decoder::Awaited;
 use super::intake::Intake;
 use super::reply::{Reply, ReplyWriter};
 use crate::config::ExchangeSettings;
 use crate::coordination::priority::prevail;
 use crate::coordination::signals::Cause;
 use crate::database::Database;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::warehouse::batch::Batch;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::objects;
@@ -31,24 +31,29 @@ pub async fn retry(
     let same_package = |one: &Quarantined, other: &Quarantined| {
         (&one.exchange, one.message_no, &one.envelope) == (&other.exchange, other.message_no, &other.envelope)
     };
-    for entries in entries.chunk_by(same_package) {
-        prevail(db, pid, retry_package(settings, base, db, conn, entries)).await?;
+    let mut groups: Vec<_> = entries.chunk_by(same_package).rev().collect();
+    while let Some(group) = groups.pop() {
+        let is_too_large = prevail(db, pid, retry_together(settings, base, db, conn, group)).await?;
+        // PostgreSQL does not say which row it was, and the others are sound.
+        if is_too_large && group.len() > 1 {
+            groups.extend(group.chunks(group.len().div_ceil(2)).rev());
+        }
     }
     Ok(())
 }
 
-async fn retry_package(
+/// For entries of one package. Tells whether PostgreSQL found a row too large.
+async fn retry_together(
     settings: &ExchangeSettings,
     base: &Base,
     db: &Database,
     conn: &mut PgConnection,
     entries: &[Quarantined],
-) -> Result<()> {
-    let Some(Quarantined { exchange, message_no, envelope, .. }) = entries.first() else { return Ok(()) };
+) -> Result<bool> {
+    let Some(Quarantined { exchange, message_no, envelope, .. }) = entries.first() else { return Ok(false) };
     let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
-    let arrival =
-        Arrival::of(base, Expected::Package, async |body| feed(body, conn, envelope, &ids).await).await?;
-    let intake = Intake::read(base, arrival).await?;
+    let (awaited, body) = Awaited::begin(base, Expected::Package).await?;
+    let intake = Intake::read(base, awaited.arrive(feed(body, conn, envelope, &ids).await?)).await?;
     let log = LogRows::start(
         conn,
         exchange,
@@ -56,16 +61,19 @@ async fn retry_package(
         Some(*message_no).filter(|number| *number != 0),
     )
     .await?;
+    let mut is_too_large = false;
     let transaction = async |conn: &mut PgConnection, batch: &Batch| {
         let mut storing = Storing::begin(db, conn, batch, exchange).await?;
         quarantine::settle_retry(&mut storing.tx, &ids).await?;
-        let merged = storing.merge(*message_no).await?;
+        let merged = storing.merge(*message_no).await;
+        let merged = merged.inspect_err(|error| is_too_large |= error.kind() == ErrorKind::RowTooLarge)?;
         objects::meet(&mut storing.tx, &batch.objects, settings.auto_full_load && *message_no != 0).await?;
         log.record(&mut storing.tx, &merged).await?;
         log.finish(&mut storing.tx).await?;
         storing.commit(&merged, Cause::Change).await
     };
-    intake.store(db, conn, transaction).await.map(drop)
+    intake.store(db, conn, transaction).await?;
+    Ok(is_too_large)
 }
 
 /// The entries inside the feed they came in.

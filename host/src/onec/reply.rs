@@ -99,12 +99,6 @@ impl ReplyWriter {
 }
 
 impl Reply {
-    #[cfg(any(test, feature = "fuzz"))]
-    pub fn of(bytes: &[u8]) -> io::Result<Self> {
-        let file = Arc::new(tempfile::tempfile()?);
-        file.write_all_at(bytes, 0).map(|()| Self { file, len: bytes.len() as u64, took: Duration::ZERO })
-    }
-
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -120,17 +114,27 @@ impl Reply {
         Ok(head)
     }
 
+    /// Fails on an error page, which can come with the status 200.
+    pub fn refuse_complaint(&self) -> Result<()> {
+        match Complaint::read(&self.head(complaint::MAX_BYTES)?) {
+            Complaint { form: Some(form), text, .. } => {
+                Err(bad_reply(format!("is {form}, though its status is 200: {text}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The error for a reply that is not the document asked for. An error page speaks for itself.
     pub fn refusal(&self, fault: XmlError) -> Error {
-        let fault = match (fault, self.head(complaint::MAX_BYTES).map(|head| Complaint::read(&head))) {
-            (XmlError::Io(error), _) => return Error::spool(error),
-            (_, Ok(Complaint { form: Some(form), text, .. })) => {
-                format!("is {form}, though its status is 200: {text}")
-            }
-            (XmlError::Document(fault), _) => fault,
-        };
-        Error::new(ErrorKind::OnecBadReply, format!("1C's reply {fault}"))
+        match fault {
+            XmlError::Io(error) => Error::spool(error),
+            XmlError::Document(fault) => self.refuse_complaint().err().unwrap_or_else(|| bad_reply(fault)),
+        }
     }
+}
+
+fn bad_reply(fault: String) -> Error {
+    Error::new(ErrorKind::OnecBadReply, format!("1C's reply {fault}"))
 }
 
 /// Reads by position, so that several can read one file at once.
@@ -141,6 +145,17 @@ pub struct ReplyReader {
 }
 
 impl ReplyReader {
+    /// Of bytes that arrive so many at a time.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn of(bytes: &[u8], piece: usize) -> io::Result<Self> {
+        let (file, (follower, growth)) = (Arc::new(tempfile::tempfile()?), mpsc::channel());
+        file.write_all_at(bytes, 0)?;
+        for len in (0..bytes.len()).step_by(piece).chain([bytes.len()]) {
+            follower.send(len as u64).map_err(io::Error::other)?;
+        }
+        Ok(Self { file, range: 0..0, growth: Some(growth) })
+    }
+
     /// Another reader, of bytes that are known to have arrived.
     pub fn stretch(&self, range: Range<u64>) -> Self {
         Self { file: self.file.clone(), range, growth: None }

@@ -8,8 +8,9 @@ use super::base::Base;
 use super::metadata::Metadata;
 use super::metadata::layout::{Form, Layout};
 use crate::error::{Error, Result};
-use crate::model::names::{NameScope, nearest};
+use crate::model::names::NameScope;
 use crate::model::period::Period;
+use crate::model::suggest::nearest;
 use crate::model::table::{Column, ColumnType, Table};
 use crate::warehouse::state::names;
 

@@ -12,7 +12,7 @@ use super::loader::{self, LARGEST_FILE, Loader};
 use crate::config::handlers::{HandlersSettings, file_name};
 use crate::error::{Error, Result, with_causes};
 use crate::handlers::failure;
-use crate::model::names::sha256;
+use crate::model::digest::sha256;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -14,7 +14,7 @@ use super::guest::{Guest, Sandbox};
 use crate::config::handlers::Instance;
 use crate::error::{Error, ErrorKind, Result};
 use crate::handlers::{Description, Handler, failure};
-use crate::model::names::sha256;
+use crate::model::digest::sha256;
 
 const INTERFACE: &str = "pritok:plugin@1.0.0";
 pub const LARGEST_FILE: u64 = 256 << 20;

@@ -6,7 +6,7 @@ use super::name::{self, TableName};
 use super::refusal;
 use super::types::Kind;
 use crate::error::Result;
-use crate::model::names::hint;
+use crate::model::suggest::hint;
 
 const COLUMNS: &str = "SELECT c.name, u.name, u.is_user_defined, s.name, c.max_length, c.[precision], c.scale, c.collation_name \
      FROM sys.columns AS c \

@@ -9,7 +9,8 @@ use super::name::TableName;
 use super::refusal;
 use super::types::Kind;
 use crate::error::Result;
-use crate::model::names::{NameScope, sha256};
+use crate::model::digest::sha256;
+use crate::model::names::NameScope;
 use crate::model::table::{Column, Role, Table};
 
 /// A column as SQL Server has it.
@@ -200,7 +201,9 @@ impl Layout {
         };
         let key_copy = |own: &Field| {
             let column = table.require(&own.name, "primary_key_json")?;
+            // A time that is rounded would name no row.
             copy_of(own)
+                .filter(|copy| own.kind.is_string() || own.kind == Kind::Binary || copy.form >= own.form)
                 .ok_or_else(|| unfit(column, "a key's column must have the type that it has in the table"))
         };
         Ok(Journal {

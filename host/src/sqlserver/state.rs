@@ -67,7 +67,7 @@ pub async fn set_up(db: &Database, source: &SqlServerSettings) -> Result<()> {
     let (Ledger { tables, .. }, schema) = (Ledger::of(source), source.state_schema.as_str());
     let mut conn = db.connect("migrations").await?;
     let mut tx = migrations::begin(db, &mut conn).await?;
-    migrations::ensure_schema(&mut tx, schema).await?;
+    migrations::ensure_schema(db, &mut tx, schema).await?;
     run(&mut tx, format!("SET LOCAL search_path = {}", ident(schema))).await?;
     let series = series(source);
     for done in series.version(&mut tx).await?..MIGRATIONS.len() {

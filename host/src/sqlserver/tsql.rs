@@ -113,7 +113,14 @@ impl Journal {
             Some(fields) if values == Values::Journal => (selected("j", fields), String::new()),
             _ => {
                 let same = |(own, copy): (&Field, &Field)| {
-                    format!("{} = {}", column("b", &own.name), column("j", &copy.name))
+                    // SQL Server refuses to choose between two columns' collations.
+                    let is_name = |name: &&String| {
+                        name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+                    };
+                    let collation =
+                        own.collation.as_ref().filter(is_name).filter(|_| own.collation != copy.collation);
+                    let collate = collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+                    format!("{} = {}{collate}", column("b", &own.name), column("j", &copy.name))
                 };
                 let on: Vec<_> = layout.key_fields().zip(&self.key).map(same).collect();
                 let join = format!(" LEFT JOIN {} AS b ON {}", layout.source.quoted(), on.join(" AND "));

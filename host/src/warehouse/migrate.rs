@@ -50,7 +50,7 @@ impl Pending {
 
     async fn apply(&self, db: &Database, tx: &mut PgConnection) -> Result<()> {
         for schema in &self.missing_schemas {
-            ensure_schema(tx, schema).await?;
+            ensure_schema(db, tx, schema).await?;
         }
         let taking_over = |error: Error| error.during(format!("taking over schema {}", db.schema()));
         if let Some(inheritance) = &self.inheritance {

@@ -1,4 +1,4 @@
-//! Storing a batch: its rows, its quarantined entries and its signals, in one transaction.
+//! Storing a batch: its rows and its signals, in one transaction that the caller adds its own records to.
 
 use std::time::{Duration, Instant};
 

@@ -280,6 +280,11 @@ impl Simulator {
         self.shared.traffic.lock().faults.standing.insert(kind, fault);
     }
 
+    /// How many queued faults no request has met yet.
+    pub fn faults_left(&self) -> usize {
+        self.shared.traffic.lock().faults.queued.values().map(|queue| queue.len()).sum()
+    }
+
     /// Removes all faults, queued and standing.
     pub fn clear_faults(&self) {
         self.shared.traffic.lock().faults = Faults::default();

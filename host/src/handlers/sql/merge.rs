@@ -7,7 +7,7 @@ use sqlx::AssertSqlSafe;
 
 use super::{Fault, Result, Session, Value, within};
 use crate::coordination::writes::Write;
-use crate::model::names::sha256;
+use crate::model::digest::sha256;
 use crate::model::quote::{self, ident, idents};
 use crate::model::table::{COMMON_SERVICE_COLUMNS, IS_DELETED, MERGED_ON};
 use crate::warehouse::merge::{Absent, Counts, Merge};

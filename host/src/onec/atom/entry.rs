@@ -323,8 +323,9 @@ impl EntryReader {
     fn key_values(&self, layout: &Layout) -> Result<EntryKey, String> {
         let table = &layout.object.tables[0];
         let values = layout.object.key_columns().into_iter().map(|(at, column)| {
-            // A dimension may be empty; a reference or a recorder may not.
-            if self.head.is_blank(at) && (layout.form == Form::RecordSet || column.origin == REF_KEY) {
+            // A dimension may be empty, if it is sent; a reference or a recorder may not.
+            let is_needed = layout.form == Form::RecordSet || column.origin == REF_KEY;
+            if self.head.is_blank(at) && is_needed || layout.form == Form::Flat && !self.head.has(at) {
                 return Err(format!("an entry of {} has no {}", table.origin, column.origin));
             }
             Ok(self.head.value(&layout.head, table, at)?.canonical())

@@ -15,10 +15,11 @@ use crate::database::Database;
 use crate::error::{Error, ErrorKind, Result};
 use crate::onec::atom::Expected;
 use crate::onec::base::Base;
-use crate::onec::client::Request;
-use crate::onec::decoder::Arrival;
+use crate::onec::client::{Failure, Request};
+use crate::onec::decoder::{Arrival, Awaited};
 use crate::onec::intake::{self, Intake};
 use crate::onec::nodes::Node;
+use crate::onec::reply::{Reply, ReplyWriter};
 use crate::warehouse::batch::Batch;
 use crate::warehouse::state::log::LogRows;
 use crate::warehouse::state::nodes::NodeRecord;
@@ -117,21 +118,21 @@ impl Cycle<'_> {
             );
             self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
         }
-        if self.stop.is_cancelled() {
-            return Ok(None);
-        }
-        let recording = self.record.set_select_open(conn, true);
-        let request = self.call("SelectChanges", number);
-        let Some(fetched) =
-            self.send(recording, Arrival::fetch(self.base, &request, Expected::Package)).await?
+        let Some(awaiting) =
+            self.stop.run_until_cancelled(Awaited::begin(self.base, Expected::Package)).await
         else {
+            return Ok(None);
+        };
+        let ((awaited, body), recording) = (awaiting?, self.record.set_select_open(conn, true));
+        let Some(fetched) = self.send(recording, self.call("SelectChanges", number), body).await? else {
             return Ok(None);
         };
         match &fetched {
             Err(failure) if failure.unanswered => drop(self.record.give_up_select(conn).await?),
             _ => self.record.set_select_open(conn, false).await?,
         }
-        fetched.map(Some).map_err(|failure| failure.error.during(format!("selecting package {number}")))
+        let reply = fetched.map_err(|failure| failure.error.during(format!("selecting package {number}")))?;
+        Ok(Some(awaited.arrive(reply)))
     }
 
     async fn save(
@@ -171,25 +172,28 @@ impl Cycle<'_> {
     }
 
     async fn acknowledge(&self, owner: &mut Ownership, number: i64) -> Result<()> {
-        let request = self.call("NotifyChangesReceived", number);
-        let Some(answer) = self.send(owner.confirm(), self.base.client.fetch(&request)).await? else {
-            return Ok(());
-        };
-        answer.map_err(|failure| failure.error.during(format!("acknowledging package {number}")))?;
+        let (client, request) = (&self.base.client, self.call("NotifyChangesReceived", number));
+        let body = ReplyWriter::create(&client.settings().spool_dir)?;
+        let Some(answer) = self.send(owner.confirm(), request, body).await? else { return Ok(()) };
+        let taken = answer.map_err(Error::from).and_then(|reply| reply.refuse_complaint());
+        taken.map_err(|error| client.redact(error).during(format!("acknowledging package {number}")))?;
         self.record.set_received(&mut owner.conn, number).await
     }
 
     /// Sends a request right after `proof`, a step that succeeds only while this process holds the node.
     /// No lock fences 1C: a process that froze in between may have a successor by now, which waits for
     /// a stray request no longer than the settle time. `None` when the daemon is stopping.
-    async fn send<T>(
+    async fn send(
         &self,
         proof: impl Future<Output = Result<()>>,
-        request: impl Future<Output = T>,
-    ) -> Result<Option<T>> {
+        request: Request,
+        body: ReplyWriter,
+    ) -> Result<Option<Result<Reply, Failure>>> {
+        // A turn can be long in coming, and would leave the proof stale.
+        let Some(turn) = self.patiently(self.base.client.turn()).await else { return Ok(None) };
         let sending = async {
             proof.await?;
-            Ok(self.patiently(request).await)
+            Ok(self.patiently(self.base.client.fetch_into(turn, &request, body)).await)
         };
         unless_paused(self.settings.settle_time / 2, sending).await.unwrap_or_else(|| {
             let message = "this process stood still during a request to 1C, and gives the request up";

@@ -10,9 +10,9 @@ use sqlx::PgConnection;
 use tokio_util::sync::CancellationToken;
 
 use super::base::Base;
-use super::intake;
 use super::metadata::Metadata;
 use super::nodes::{self, Node};
+use super::objects;
 use crate::config::{ExchangeSettings, Mode, missing};
 use crate::coordination::locks::Lock;
 use crate::coordination::ownership::Ownership;
@@ -185,8 +185,8 @@ impl<'a> Exchange<'a> {
         metadata: &Arc<Metadata>,
     ) -> Result<()> {
         if !self.described.ptr_eq(&Arc::downgrade(metadata)) {
-            intake::describe_objects(conn, metadata).await?;
-            intake::complete_inherited(&warehouse.db, conn, metadata).await?;
+            objects::describe_objects(conn, metadata).await?;
+            objects::complete_inherited(&warehouse.db, conn, metadata).await?;
             self.described = Arc::downgrade(metadata);
         }
         self.retention.apply_if_due(&warehouse.db, conn).await

@@ -5,8 +5,12 @@ use std::io::Read;
 
 use quick_xml::events::BytesStart;
 
+use crate::model::table::MAX_KEY_COLUMNS;
 use crate::onec::xml::{self, Xml, XmlResult, refuse};
 use crate::onec::{NAMESPACE, excerpt};
+
+/// Of an object and all its parts. Many parts of one wide type would otherwise take any amount of memory.
+pub const MAX_FIELDS: usize = 20_000;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Edmx {
@@ -101,8 +105,15 @@ fn read_members(xml: &mut Xml<impl Read>, structure: &mut Structure) -> XmlResul
                 read_members(xml, structure)?;
                 continue;
             }
-            Element::KeyField(name) if !structure.key.contains(&name) => structure.key.push(name),
-            Element::Property(property) => structure.properties.push(property),
+            // One past each limit is enough for the object to be refused.
+            Element::KeyField(name)
+                if structure.key.len() <= MAX_KEY_COLUMNS && !structure.key.contains(&name) =>
+            {
+                structure.key.push(name)
+            }
+            Element::Property(property) if structure.properties.len() <= MAX_FIELDS => {
+                structure.properties.push(property)
+            }
             _ => {}
         }
         xml.skip()?;

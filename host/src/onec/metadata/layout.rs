@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edmx::{Edmx, Property, Structure};
+use super::edmx::{Edmx, MAX_FIELDS, Property, Structure};
 use super::resources;
 use crate::model::names::database_name;
 use crate::model::table::{Column, ColumnType, Object, Role, Table};
@@ -111,7 +111,7 @@ pub fn build(edmx: &Edmx, name: &str, entity: &Structure) -> Result<Layout, Stri
         None if entity.key.iter().any(|field| field == REF_KEY) => Form::Reference,
         None => Form::Flat,
     };
-    let shaper = Shaper { edmx, group, form };
+    let mut shaper = Shaper { edmx, group, form, fields: 0 };
 
     let (own_table, mut head) = shaper.table(name, entity, &entity.key)?;
     let mut tables = match form {
@@ -159,11 +159,13 @@ struct Shaper<'a> {
     /// The entry's key, which leads every table of the object.
     group: Vec<&'a Property>,
     form: Form,
+    /// Of its tables so far.
+    fields: usize,
 }
 
 impl Shaper<'_> {
     fn collection(
-        &self,
+        &mut self,
         object: &str,
         entity: &Structure,
         property: &Property,
@@ -190,11 +192,15 @@ impl Shaper<'_> {
     }
 
     fn table(
-        &self,
+        &mut self,
         origin: &str,
         structure: &Structure,
         key: &[String],
     ) -> Result<(Table, RowLayout), String> {
+        self.fields += self.group.len() + structure.properties.len();
+        if self.fields > MAX_FIELDS {
+            return Err(format!("{origin} is too wide: it takes its object past {MAX_FIELDS} fields"));
+        }
         let mut row = RowLayout::default();
         let mut columns = Vec::new();
         let mut strings = FxHashSet::default();

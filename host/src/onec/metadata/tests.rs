@@ -110,7 +110,7 @@ fn what_cannot_be_stored_says_why() {
     let metadata = metadata(&types);
     for (object, cause) in [
         ("Wide", "it needs 1601 columns"),
-        ("Keyed", "its key has 33 fields"),
+        ("Keyed", "key has more fields than the 32"),
         ("Lost", "does not declare the rows of Lost.P"),
         ("Lost_P", "is a part of Lost"),
         ("Absent", "not in $metadata"),

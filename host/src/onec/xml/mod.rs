@@ -42,7 +42,6 @@ impl From<io::Error> for XmlError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Document(CUT_OFF.to_owned()),
-            io::ErrorKind::QuotaExceeded => Self::Document("has a tag or comment of over 1 MiB".to_owned()),
             _ => Self::Io(error),
         }
     }
@@ -218,6 +217,9 @@ fn pass_over<R: Read>(event: quick_xml::Result<Event<'_>>, at: u64, window: &mut
             _ => Ok(()),
         },
         Ok(_) => Ok(()),
+        Err(quick_xml::Error::Io(_)) if window.position() >= window.ration_end => {
+            refuse("has a tag or comment of over 1 MiB")
+        }
         Err(quick_xml::Error::Io(error)) => Err(io::Error::new(error.kind(), error.to_string()).into()),
         Err(quick_xml::Error::Syntax(_)) if window.peek(1)?.is_empty() => refuse(CUT_OFF),
         Err(error) => {

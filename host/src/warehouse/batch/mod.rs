@@ -21,6 +21,8 @@ use crate::model::table::{EntryKey, Object};
 const PIECE_BYTES: u64 = 1 << 20;
 /// Beyond so many entries, PostgreSQL looks for repeated keys.
 const MOST_KEY_HASHES: usize = 200_000;
+/// Each takes one of the server's locks. Only a reply full of made-up names has more.
+const MOST_REJECTED_OBJECTS: usize = 2000;
 
 /// What a staged row says. The number is its `pritok_kind`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -169,7 +171,9 @@ impl Batch {
         self.pending.clear();
         let entry = self.arrive(&reject.object, reject.key.as_ref(), Some(&reject.reason))?;
         self.rejected += 1;
-        self.rejected_objects.insert(reject.object.clone());
+        if self.rejected_objects.len() < MOST_REJECTED_OBJECTS {
+            self.rejected_objects.insert(reject.object.clone());
+        }
         self.first_reject.get_or_insert(reject);
         let mut piece = Vec::new();
         for number in 0i32.. {

@@ -29,7 +29,11 @@ pub async fn is_current(db: &Database, conn: &mut PgConnection) -> Result<bool> 
 }
 
 /// Looks before it creates: `IF NOT EXISTS` needs the right to create even when there is nothing to do.
-pub async fn ensure_schema(tx: &mut PgConnection, schema: &str) -> Result<()> {
+pub async fn ensure_schema(db: &Database, tx: &mut PgConnection, schema: &str) -> Result<()> {
+    if has_schema(tx, schema).await? {
+        return Ok(());
+    }
+    locks::take(db, tx, &[Lock::Schema(schema)]).await?;
     if !has_schema(tx, schema).await? {
         run(tx, format!("CREATE SCHEMA {}", quote::ident(schema))).await?;
     }

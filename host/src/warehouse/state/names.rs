@@ -1,6 +1,6 @@
 //! `pritok_names`: the table and column that each name of a source was given.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
@@ -25,7 +25,10 @@ pub async fn give(db: &Database, conn: &mut PgConnection, objects: &mut [Object]
     locks::take(db, &mut tx, &[Lock::Names]).await?;
     let new = look_up(&mut tx, objects).await?;
     let (scopes, origins, names): (Vec<_>, Vec<_>, Vec<_>) = new.into_iter().collect();
-    sqlx::query("INSERT INTO pritok_names (scope, origin, name) SELECT * FROM unnest($1::text[], $2::text[], $3::text[])")
+    sqlx::query(
+        "INSERT INTO pritok_names (scope, origin, name) SELECT * FROM unnest($1::text[], $2::text[], $3::text[])
+         ON CONFLICT (scope, origin) DO UPDATE SET is_replaced = false",
+    )
         .bind(scopes)
         .bind(origins)
         .bind(names)
@@ -34,23 +37,27 @@ pub async fn give(db: &Database, conn: &mut PgConnection, objects: &mut [Object]
     Ok(tx.commit().await?)
 }
 
-/// Sets the stored names, and for the rest those that they would be given now, which it returns.
+/// Sets the stored names, and for the rest those that they would be given now, which it returns
+/// along with the replaced ones that have come back.
 pub async fn look_up(conn: &mut PgConnection, objects: &mut [Object]) -> Result<Vec<Given>> {
     let tables = objects.iter().flat_map(|object| &object.tables);
     let wanted: Vec<_> = tables.map(|table| table.origin.as_str()).chain([TABLES]).collect();
-    let stored: Vec<Given> =
-        sqlx::query_as("SELECT scope, origin, name FROM pritok_names WHERE scope = ANY($1)")
+    let stored: Vec<(String, String, String, bool)> =
+        sqlx::query_as("SELECT scope, origin, name, is_replaced FROM pritok_names WHERE scope = ANY($1)")
             .bind(wanted)
             .fetch_all(conn)
             .await?;
     let mut scopes: HashMap<String, NameScope> = HashMap::new();
-    for (scope, origin, name) in stored {
+    let mut replaced = HashSet::new();
+    for (scope, origin, name, is_replaced) in stored {
+        replaced.extend(is_replaced.then(|| (scope.clone(), origin.clone())));
         scopes.entry(scope).or_default().remember(origin, name);
     }
 
     let mut new = Vec::new();
     let mut name = |scope: &mut NameScope, scope_name: &str, origin: &str| {
-        let is_new = scope.get(origin).is_none();
+        let is_back = !replaced.is_empty() && replaced.remove(&(scope_name.to_owned(), origin.to_owned()));
+        let is_new = is_back || scope.get(origin).is_none();
         let name = scope.name(origin);
         new.extend(is_new.then(|| (scope_name.to_owned(), origin.to_owned(), name.clone())));
         name
@@ -120,9 +127,8 @@ pub async fn is_replicated(conn: &mut PgConnection, schema: &str, table: &str) -
 /// Whether the table has lost a field since this was last asked.
 pub async fn take_retired_columns(tx: &mut PgConnection, table: &Table) -> Result<bool> {
     let current: Vec<_> = table.columns.iter().map(|column| column.origin.as_str()).collect();
-    let changed = sqlx::query_scalar(
-        "UPDATE pritok_names SET is_replaced = NOT is_replaced
-         WHERE scope = $1 AND is_replaced = (origin = ANY($2)) RETURNING is_replaced",
+    let retired = sqlx::query(
+        "UPDATE pritok_names SET is_replaced = true WHERE scope = $1 AND origin <> ALL($2) AND NOT is_replaced",
     );
-    Ok(changed.bind(&table.origin).bind(current).fetch_all(tx).await?.contains(&true))
+    Ok(retired.bind(&table.origin).bind(current).execute(tx).await?.rows_affected() > 0)
 }

@@ -47,45 +47,41 @@ impl NodeRecord {
         &'q self,
         sql: &'static str,
     ) -> sqlx::query::Query<'q, sqlx::Postgres, sqlx::postgres::PgArguments> {
-        sqlx::query(sql).bind(&self.plan).bind(self.node)
+        sqlx::query(sql).bind(self.node)
     }
 
     /// `None` for a node that this warehouse has never read.
     pub async fn progress(&self, conn: &mut PgConnection) -> Result<Option<Progress>> {
-        let row =
-            sqlx::query_as("SELECT received_no, stored_no FROM pritok_nodes WHERE (plan, node) = ($1, $2)");
-        let row: Option<(i64, i64)> = row.bind(&self.plan).bind(self.node).fetch_optional(conn).await?;
+        let row = sqlx::query_as("SELECT received_no, stored_no FROM pritok_nodes WHERE node = $1");
+        let row: Option<(i64, i64)> = row.bind(self.node).fetch_optional(conn).await?;
         Ok(row.map(|(received_no, stored_no)| Progress { received_no, stored_no }))
     }
 
     /// Everything up to this number is received, and no package awaits its acknowledgement.
     pub async fn set_received(&self, conn: &mut PgConnection, number: i64) -> Result<()> {
-        let sql = "INSERT INTO pritok_nodes (plan, node, received_no, stored_no) VALUES ($1, $2, $3, $3)
-                   ON CONFLICT (plan, node) DO UPDATE SET received_no = $3, stored_no = $3";
-        self.query(sql).bind(number).execute(conn).await?;
+        let sql = "INSERT INTO pritok_nodes (node, received_no, stored_no, plan) VALUES ($1, $2, $2, $3)
+                   ON CONFLICT (node) DO UPDATE SET received_no = $2, stored_no = $2, plan = $3";
+        self.query(sql).bind(number).bind(&self.plan).execute(conn).await?;
         Ok(())
     }
 
     /// Belongs in the package's own transaction.
     pub async fn set_stored(&self, tx: &mut PgConnection, number: i64) -> Result<()> {
-        self.query("UPDATE pritok_nodes SET stored_no = $3 WHERE (plan, node) = ($1, $2)")
-            .bind(number)
-            .execute(tx)
-            .await?;
+        self.query("UPDATE pritok_nodes SET stored_no = $2 WHERE node = $1").bind(number).execute(tx).await?;
         Ok(())
     }
 
     /// Set before a `SelectChanges` is sent, and cleared once 1C is known to be done with it.
     pub async fn set_select_open(&self, conn: &mut PgConnection, open: bool) -> Result<()> {
-        let sql = "UPDATE pritok_nodes SET select_is_open = $3, selected_at = CASE WHEN $3 THEN clock_timestamp() ELSE selected_at END
-                   WHERE (plan, node) = ($1, $2)";
+        let sql = "UPDATE pritok_nodes SET select_is_open = $2, selected_at = CASE WHEN $2 THEN clock_timestamp() ELSE selected_at END
+                   WHERE node = $1";
         self.query(sql).bind(open).execute(conn).await?;
         Ok(())
     }
 
     /// All that the last select brought is in the warehouse.
     pub async fn set_caught_up(&self, conn: &mut PgConnection) -> Result<()> {
-        self.query("UPDATE pritok_nodes SET caught_up_at = selected_at WHERE (plan, node) = ($1, $2)")
+        self.query("UPDATE pritok_nodes SET caught_up_at = selected_at WHERE node = $1")
             .execute(conn)
             .await?;
         Ok(())
@@ -99,13 +95,13 @@ impl NodeRecord {
     /// Gives up a select that is still open, and tells how long ago the last one was given up.
     pub async fn give_up_select(&self, conn: &mut PgConnection) -> Result<Option<Duration>> {
         let sql = "UPDATE pritok_nodes SET select_is_open = false, given_up_at = clock_timestamp()
-                   WHERE (plan, node) = ($1, $2) AND select_is_open";
+                   WHERE node = $1 AND select_is_open";
         self.query(sql).execute(&mut *conn).await?;
         let ago = sqlx::query_scalar(
             "SELECT extract(epoch FROM clock_timestamp() - given_up_at)::float8 FROM pritok_nodes
-             WHERE (plan, node) = ($1, $2) AND given_up_at IS NOT NULL",
+             WHERE node = $1 AND given_up_at IS NOT NULL",
         );
-        let seconds: Option<f64> = ago.bind(&self.plan).bind(self.node).fetch_optional(conn).await?;
+        let seconds: Option<f64> = ago.bind(self.node).fetch_optional(conn).await?;
         Ok(seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default()))
     }
 }

@@ -20,6 +20,8 @@ const RUNS: usize = 3;
 async fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     assert!(wanted.iter().all(|part| PARTS.contains(&part.as_str())), "choose among {PARTS:?}");
+    let has_workload = wanted.iter().any(|part| ["package", "load", "small"].contains(&part.as_str()));
+    assert!(wanted.is_empty() || has_workload, "peer and tenfold go with package or load");
     let wants = |part: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part);
     let peer = std::env::var_os("PEER_HOME").map(PathBuf::from).filter(|_| wants("peer"));
     let samples = Samples::find().await;

@@ -35,9 +35,13 @@ pub async fn measure(samples: &Samples, rows: u64) {
         .orders
         .replace("<d:Сумма>", "<d:Сумма>1")
         .replace("<d:СуммаДокумента>", "<d:СуммаДокумента>1");
-    for (kind, feed) in [("new", &samples.orders), ("changed", &edited), ("unchanged", &edited)] {
+    let kinds = [("new", &samples.orders, "t|f"), ("changed", &edited, "f|t"), ("unchanged", &edited, "f|f")];
+    for (kind, feed, effect) in kinds {
+        db.execute("DELETE FROM replicator_1c_log").await;
         server.base().packages.extend((0..PACKAGES).map(|number| package(feed, number)));
         until("the packages to be stored", || server.base().packages.is_empty()).await;
+        let logged = "SELECT sum(inserted_row_count) > 0, sum(updated_row_count) > 0 FROM replicator_1c_log";
+        assert_eq!([db.text(logged).await, db.text("TABLE pritok_quarantine").await], [effect, ""], "{kind}");
         let mut turns: Vec<Duration> =
             server.base().turns.iter().rev().take(PACKAGES as usize).copied().collect();
         turns.sort();

@@ -5,9 +5,12 @@ mod loads;
 mod metadata;
 mod sqlserver;
 
+const PARTS: [&str; 6] = ["metadata", "latency", "increment", "load", "sqlserver", "scanning"];
+
 #[tokio::main]
 async fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
+    assert!(wanted.iter().all(|part| PARTS.contains(&part.as_str())), "choose among {PARTS:?}");
     let wants = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
     if wants("metadata") {
         metadata::measure().await;

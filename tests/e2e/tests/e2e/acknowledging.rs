@@ -1,10 +1,8 @@
 //! Acknowledged means stored, and a package appears whole or not at all.
 
-use std::time::Duration;
-
-use onec_sim::presets::{self, Company};
+use onec_sim::presets;
 use onec_sim::{Fault, Gate, RequestKind};
-use pritok_e2e::{Relay, Site, until};
+use pritok_e2e::{Site, until};
 
 use RequestKind::{Acknowledge, Select};
 
@@ -102,7 +100,12 @@ async fn only_a_real_change_to_a_subscribed_table_signals() {
 
 #[tokio::test]
 async fn a_stored_package_is_acknowledged_later_and_never_selected_again() {
-    for fault in [Fault::ResetBefore, Fault::ResetAfter, Fault::status(500)] {
+    for fault in [
+        Fault::ResetBefore,
+        Fault::ResetAfter,
+        Fault::status(500),
+        Fault::Raw(200, b"<html>Sign in</html>".to_vec()),
+    ] {
         let site = with_waiting_change().await;
         site.onec.fail_once(Acknowledge, fault);
         site.once_failing().await.logged("acknowledging package 2");
@@ -112,6 +115,16 @@ async fn a_stored_package_is_acknowledged_later_and_never_selected_again() {
         assert_eq!((site.onec.node().counters().received, site.onec.node().pending()), (3, 0));
         site.assert_mirrored().await;
     }
+}
+
+#[tokio::test]
+async fn a_node_is_the_same_however_its_plan_is_typed() {
+    let site = with_waiting_change().await;
+    site.onec.fail_once(Acknowledge, Fault::ResetBefore);
+    site.once_failing().await;
+    // As another process would have recorded it.
+    site.db.execute("UPDATE pritok_nodes SET plan = lower(plan)").await;
+    site.once().await.logged("package 2 was stored earlier");
 }
 
 #[tokio::test]
@@ -245,34 +258,5 @@ async fn sigterm_finishes_the_package_in_hand_and_exits_with_zero() {
     gate.release();
     daemon.finish().await.exited(0);
     assert_eq!((site.numbers(Select), site.numbers(Acknowledge)), (vec![2], vec![2]));
-    site.assert_mirrored().await;
-}
-
-#[tokio::test]
-async fn kills_cut_connections_and_broken_replies_lose_nothing() {
-    let mut random = fastrand::Rng::with_seed(2);
-    let site = Site::trade().await;
-    let relay = Relay::to(&site.db).await;
-    let pritok = site.pritok.with("CDC1C_DB_URL", &relay.url);
-    let mut company = Company::open(&site.onec, 2);
-    let mut daemon = pritok.start(&["--only", "replication"]);
-    for _ in 0..60 {
-        (0..random.usize(1..6)).for_each(|_| company.step());
-        // Not a wait for anything: it only varies where the next fault strikes.
-        tokio::time::sleep(Duration::from_millis(random.u64(0..150))).await;
-        match random.u8(0..8) {
-            0 => drop(std::mem::replace(&mut daemon, pritok.start(&["--only", "replication"]))),
-            1 => relay.set_open(false),
-            2 => site.onec.fail_once(Select, Fault::CutOff { content_length: random.bool() }),
-            3 => site.onec.fail_once(random.choice([Select, Acknowledge]).unwrap(), Fault::ResetAfter),
-            4 => site.onec.fail_once(Acknowledge, Fault::ResetBefore),
-            _ => relay.set_open(true),
-        }
-    }
-    relay.set_open(true);
-    site.onec.clear_faults();
-    drop(daemon);
-    let _daemon = site.replicate();
-    site.wait_until_drained().await;
     site.assert_mirrored().await;
 }

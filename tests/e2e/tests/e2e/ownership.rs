@@ -133,3 +133,14 @@ async fn a_reader_that_froze_just_before_its_select_does_not_send_it_on_waking()
     reader.finish().await.exited(1).logged("stood still");
     assert_eq!(site.numbers(RequestKind::Select), [0; 0]);
 }
+
+#[tokio::test]
+async fn a_holder_that_is_cut_off_from_the_database_gives_up_its_request_after_a_lease() {
+    let site = Site::trade().await;
+    let (relay, gate) = (pritok_e2e::Relay::to(&site.db).await, Gate::new());
+    site.onec.fail_once(Select, Fault::HoldBefore(gate.clone()));
+    let reader = site.pritok.with("CDC1C_DB_URL", &relay.url).with("PRITOK_LEASE_TIME", 1).start(&["--once"]);
+    gate.reached().await;
+    relay.set_open(false);
+    reader.finish().await.exited(1).logged("lost the connection that held node");
+}

@@ -222,12 +222,22 @@ async fn a_row_that_only_the_server_finds_too_large_does_not_block_the_queue() {
     site.db.execute(r#"CREATE INDEX by_name ON "Catalog_Nomenklatura" ("Description")"#).await;
     let mut random = fastrand::Rng::with_seed(1);
     site.put_product(2, &std::iter::repeat_with(|| random.alphanumeric()).take(4000).collect::<String>());
+    (3..8).for_each(|number| site.put_product(number, "short"));
     site.post_order(1, &[1]);
 
-    site.once().await.logged("1 of 3 entries went to quarantine").logged("by_name");
+    site.once().await.logged("6 of 8 entries went to quarantine").logged("by_name");
     assert_eq!(site.onec.node().pending(), 0);
     site.pritok.run(&["quarantine", "retry"]).await.exited(1);
+    assert_eq!(site.product_names().await, ["short"; 6]);
     site.db.execute("DROP INDEX by_name").await;
     site.pritok.ok(&["quarantine", "retry"]).await;
     site.assert_mirrored().await;
+}
+
+#[tokio::test]
+async fn a_row_of_a_register_that_lacks_a_dimension_is_not_stored_under_an_empty_one() {
+    let site = Site::of(presets::every_class()).await;
+    site.onec.write("InformationRegister_Tags", Record::new().set("Tag", "lost"));
+    site.onec.fail_once(RequestKind::Select, Fault::rewrite(|feed| feed.replace("<d:Tag>lost</d:Tag>", "")));
+    site.once().await.logged("an entry of InformationRegister_Tags has no Tag");
 }

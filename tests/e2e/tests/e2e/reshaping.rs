@@ -56,9 +56,16 @@ async fn a_running_daemon_picks_up_a_new_field_and_orders_a_rebuild_of_subscribe
 #[tokio::test]
 async fn only_the_first_field_that_comes_after_another_went_orders_a_load() {
     let site = with_weight(Kind::Int64, "5").await;
-    site.onec.alter(PRODUCTS, |catalog| catalog.without("Вес"));
-    for (field, queued) in [("Масса", PRODUCTS), ("Цвет", "NULL")] {
-        site.onec.alter(PRODUCTS, |catalog| catalog.field(field, Kind::String));
+    for (gone, field, queued) in [
+        (true, "Масса", PRODUCTS),
+        (false, "Цвет", "NULL"),
+        (false, "Вес", "NULL"),
+        (true, "Нетто", PRODUCTS),
+    ] {
+        if gone {
+            site.onec.alter(PRODUCTS, |catalog| catalog.without("Вес"));
+        }
+        site.onec.alter(PRODUCTS, |catalog| catalog.field(field, Kind::Int64));
         site.put_product(2, field);
         site.once().await;
         assert_eq!(site.db.text(LOAD_QUEUED).await, queued);

@@ -74,7 +74,19 @@ impl<'a> Scope<'a> {
             Expression::Cast(value, ty) => self.bind(value)?.converted(*ty),
             Expression::Call(name, arguments) => self.call(name, arguments)?,
             Expression::Count => bound(Base::BigInt, |tuple| Ok(Value::Integer(tuple.count))),
-            Expression::Binary(left, sign, right) => binary(self.bind(left)?, sign, self.bind(right)?),
+            Expression::Collate(value, case_sensitive) => {
+                let value = self.bind(value)?;
+                Bound { ty: Type { case_sensitive: *case_sensitive, ..value.ty }, ..value }
+            }
+            Expression::Binary(left, sign, right) => {
+                let are_columns =
+                    matches!((&**left, &**right), (Expression::Column(..), Expression::Column(..)));
+                let (left, right) = (self.bind(left)?, self.bind(right)?);
+                if are_columns && left.ty.case_sensitive != right.ty.case_sensitive {
+                    return refuse(468, "Cannot resolve the collation conflict.".to_owned());
+                }
+                binary(left, sign, right)
+            }
             Expression::Not(test) => self.bind(test)?.map(Base::Bit, |value| Ok((!value.is_true()).into())),
             Expression::IsNull(value) => {
                 let value = self.bind(value)?;

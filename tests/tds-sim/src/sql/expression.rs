@@ -113,6 +113,9 @@ impl Tokens {
         }
         let Some(second) = self.after(".", Self::name)? else { return Ok(Column(None, first)) };
         let column = Column(Some(first), second);
+        if let Some(collation) = self.after("COLLATE", Self::name)? {
+            return Ok(Collate(column.into(), !collation.contains("_CI")));
+        }
         let Some(member) = self.after(".", Self::name)? else { return Ok(column) };
         Ok(Member(column.into(), member + if self.take("( )") { "()" } else { "" }))
     }

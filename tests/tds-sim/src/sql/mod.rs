@@ -17,6 +17,8 @@ pub enum Expression {
     /// A method or a property of a CLR type.
     Member(Box<Self>, String),
     Cast(Box<Self>, Type),
+    /// With whether the collation tells case apart.
+    Collate(Box<Self>, bool),
     Call(String, Vec<Self>),
     Count,
     Binary(Box<Self>, &'static str, Box<Self>),

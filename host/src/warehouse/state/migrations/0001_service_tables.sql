@@ -81,8 +81,9 @@ CREATE TABLE pritok_names (
 );
 
 CREATE TABLE pritok_nodes (
-    plan text,
-    node uuid,
+    -- As it was typed, and 1C takes it in any case.
+    plan text NOT NULL,
+    node uuid PRIMARY KEY,
     -- The highest message number that 1C is known to have taken as received.
     received_no bigint NOT NULL,
     -- Committed with a package; above received_no, it awaits its acknowledgement.
@@ -93,8 +94,7 @@ CREATE TABLE pritok_nodes (
     given_up_at timestamptz,
     selected_at timestamptz,
     -- When the last finished cycle made its select: every change before it is stored or quarantined.
-    caught_up_at timestamptz,
-    PRIMARY KEY (plan, node)
+    caught_up_at timestamptz
 );
 
 CREATE TABLE pritok_quarantine (

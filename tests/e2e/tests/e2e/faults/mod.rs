@@ -11,9 +11,9 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use onec_sim::presets::{Company, ORDER};
 use onec_sim::{Fault, Gate, Kind, RequestKind};
-use pritok_e2e::{Clinic, built_plugin, seeds};
+use pritok_e2e::{Clinic, built_plugin, seeds, until};
 use system::{LEASE_SECONDS, PATIENTS, System};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::handlers::has_plugin;
 
@@ -39,19 +39,30 @@ async fn pause(random: &mut Rng, most_millis: u64) {
     tokio::time::sleep(Duration::from_millis(random.u64(..most_millis))).await;
 }
 
+/// Only recent rows are edited, since a later change would cover for a lost one.
 async fn keep_changing(
     mut company: Company,
     clinic: Arc<Clinic>,
+    standstill: Arc<Mutex<()>>,
     mut random: Rng,
     mut stop: oneshot::Receiver<()>,
 ) {
-    while stop.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
+    for newest in (5..).take_while(|_| stop.try_recv() == Err(oneshot::error::TryRecvError::Empty)) {
+        let working = standstill.lock().await;
         company.step();
-        match (random.u8(..4), random.u32(..50)) {
+        match (random.u8(..4), random.u32(newest - 5..=newest)) {
             (0, id) => clinic.remove(PATIENTS, id).await,
             (_, id) => clinic.put(PATIENTS, id, &format!("Пациент {}", random.u16(..))).await,
         }
+        drop(working);
         pause(&mut random, 200).await;
+    }
+}
+
+/// A package that takes every way into the tables: half of its orders are new, and half of the rest are changed.
+fn post_many_orders(system: &System, round: u64) {
+    for number in 1000 + 300 * round..1600 + 300 * round {
+        system.site.post_order(number, &[1, 2, 3, 1 + number % 2 * round]);
     }
 }
 
@@ -85,8 +96,10 @@ async fn inflict(mishap: Mishap, number: usize, system: &mut System, random: &mu
             onec.resume().await;
         }
         Mishap::SqlServerCut => system.clinic.source.cut_connections().await,
-        Mishap::CutOffReply => onec.fail_once(request, Fault::CutOff { content_length: random.bool() }),
-        Mishap::StalledReply => onec.fail_once(request, Fault::HoldMidBody(Gate::new())),
+        Mishap::CutOffReply => {
+            system.spoil_reply(request, Fault::CutOff { content_length: random.bool() }).await
+        }
+        Mishap::StalledReply => system.spoil_reply(request, Fault::HoldMidBody(Gate::new())).await,
         Mishap::LostAcknowledgement => {
             onec.fail_once(
                 RequestKind::Acknowledge,
@@ -98,6 +111,9 @@ async fn inflict(mishap: Mishap, number: usize, system: &mut System, random: &mu
             pause(random, 600).await;
         }
         Mishap::SchemaChange => {
+            // It orders a rebuild, which would cover for a window that a mart has missed.
+            let _standstill = system.standstill.lock().await;
+            system.assert_caught_up().await;
             onec.alter(ORDER, |order| order.field(&format!("Поле{number}"), Kind::String));
             // One package has both the new field and a value in it.
             system.site.post_order(1, &[1]);
@@ -127,13 +143,20 @@ async fn nothing_is_lost_whatever_fails() {
         let mut random = Rng::with_seed(seed);
         let (mut system, company) = System::start(seed).await;
         let (running, stop) = oneshot::channel::<()>();
-        let business = tokio::spawn(keep_changing(company, system.clinic.clone(), random.fork(), stop));
+        let business = tokio::spawn(keep_changing(
+            company,
+            system.clinic.clone(),
+            system.standstill.clone(),
+            random.fork(),
+            stop,
+        ));
 
         let mut deck = Mishap::value_variants().to_vec();
         for number in 0..count {
             if number % deck.len() == 0 {
                 random.shuffle(&mut deck);
                 system.order_load().await;
+                post_many_orders(&system, (number / deck.len()) as u64);
             }
             let mishap = deck[number % deck.len()];
             println!("fault {number}: {mishap:?}");
@@ -145,6 +168,7 @@ async fn nothing_is_lost_whatever_fails() {
             pause(&mut random, 300).await;
         }
 
+        until("every fault to have struck", || system.site.onec.faults_left() == 0).await;
         drop(running);
         business.await.unwrap();
         let counters = system.site.onec.node().counters();

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use onec_sim::presets::{self, COUNTERPARTIES, Company, ORDER};
-use onec_sim::{Record, Simulator, guid};
+use onec_sim::{Fault, Record, RequestKind, Simulator, guid};
 use pritok_e2e::{Clinic, Relay, Running, Site, TestDatabase, built_plugin, eventually};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::machine::{Disk, Postgres};
 use crate::handlers::convergence::{MARTS, assert_marts};
@@ -21,6 +22,8 @@ pub struct System {
     pub daemons: [Running; 2],
     pub site: Site,
     pub clinic: Arc<Clinic>,
+    /// While it is held, the sources do not change.
+    pub standstill: Arc<Mutex<()>>,
     pub relay: Relay,
     pub receiver: Receiver,
     pub spool: Disk,
@@ -61,7 +64,16 @@ impl System {
         // The webhook sends only what comes after its start.
         site.db.wait_for("SELECT last_run_at IS NOT NULL FROM handlers_1c WHERE name = 'Webhook'", "t").await;
         let company = Company::open(&site.onec, seed);
-        let system = Self { daemons, site, clinic: Arc::new(clinic), relay, receiver, spool, postgres };
+        let system = Self {
+            daemons,
+            site,
+            clinic: Arc::new(clinic),
+            standstill: Arc::default(),
+            relay,
+            receiver,
+            spool,
+            postgres,
+        };
         system.order_load().await;
         (system, company)
     }
@@ -73,6 +85,13 @@ impl System {
         self.site.db.wait_for(&order, "1").await;
     }
 
+    pub async fn spoil_reply(&self, request: RequestKind, fault: Fault) {
+        self.site.onec.fail_once(request, fault);
+        if request == RequestKind::Page {
+            self.order_load().await;
+        }
+    }
+
     /// Waits until a change made now has come through, which shows that the daemons are at work again.
     pub async fn recover(&self) {
         let next = self.site.onec.node().counters().sent + 1;
@@ -80,8 +99,8 @@ impl System {
     }
 
     /// Once the sources stand still.
-    pub async fn assert_nothing_lost(self) {
-        let Self { site, clinic, .. } = &self;
+    pub async fn assert_caught_up(&self) {
+        let Self { site, clinic, .. } = self;
         site.wait_until_drained().await;
         site.db.wait_for("SELECT bool_or(full_load_is_required) FROM metadata_objects_1c", "f").await;
         site.assert_mirrored().await;
@@ -95,11 +114,15 @@ impl System {
         site.db.wait_for(busy, "").await;
         assert_marts(&site.db, &MARTS[..2]).await;
         self.assert_webhook_saw_all().await;
+    }
 
+    /// Once the sources have stopped for good.
+    pub async fn assert_nothing_lost(self) {
+        self.assert_caught_up().await;
         let leftovers = "SELECT relname::text FROM pg_class WHERE relpersistence = 't'
                          UNION ALL SELECT id FROM writes_in_process_1c UNION ALL SELECT object FROM pritok_loads
                          UNION ALL SELECT digest::text FROM pritok_load_keys UNION ALL SELECT reason FROM pritok_quarantine";
-        site.db.wait_for(leftovers, "").await;
+        self.site.db.wait_for(leftovers, "").await;
         let pids = self.daemons.each_ref().map(Running::pid);
         eventually(async || match self.spool.files(&pids).as_slice() {
             [] => Ok(()),

@@ -55,3 +55,10 @@ async fn a_handler_can_neither_follow_nor_write_a_table_of_another_warehouse() {
         .logged("set its `schema` to branch")
         .logged("branch.Catalog_Nomenklatura in `writes` is Pritok's own");
 }
+
+#[tokio::test]
+async fn two_warehouses_that_start_together_share_a_new_schema() {
+    let (site, other) = (Site::trade().await, Simulator::start(presets::trade()).await);
+    site.pritok.write_config(&exchange_into("payroll", &other));
+    site.pritok.with("CDC1C_DB_TEMP_SCHEMA", "scratch").ok(&["--once"]).await;
+}

@@ -183,6 +183,21 @@ async fn a_text_key_is_matched_as_the_source_matches_it() {
 }
 
 #[tokio::test]
+async fn a_journals_key_may_have_another_collation_but_no_coarser_time() {
+    let clinic = Clinic::new().await;
+    let tables = "CREATE TABLE Patients (Id varchar(9) COLLATE Cyrillic_General_CS_AS PRIMARY KEY, Name nvarchar(9), At datetime2(7));
+        CREATE TABLE Life_Patients (LifeID int IDENTITY, x_DateTime datetime, x_Operation char(1), Id varchar(9), Name nvarchar(9), At datetime2(0))";
+    clinic.source.execute(tables).await;
+    clinic.list(T, "mode = 'incremental'").await;
+    catches_up(&clinic, 1).await;
+    clinic.source.execute("INSERT INTO Patients VALUES ('a', N'Анна', '2024-03-05T10:00:00.25')").await;
+    write_entries(&clinic, &["'i', 'a', N'Анна'"]).await;
+    catches_up(&clinic, 1).await;
+    clinic.configure(T, r#"primary_key_json = '["Id", "At"]'"#).await;
+    clinic.once_failing().await.logged("Life_Patients.At is of the type datetime2: a key's column must have");
+}
+
+#[tokio::test]
 async fn with_soft_delete_a_deleted_row_is_flagged_and_can_come_back() {
     let clinic = loaded(Journal::Numbered).await;
     let flags = r#"SELECT "Name", is_deleted_or_empty FROM "Patients" ORDER BY "Id""#;
