@@ -61,8 +61,8 @@ pub struct Arrival {
 impl Awaited {
     pub async fn begin(base: &Base, expected: Expected) -> Result<(Self, ReplyWriter)> {
         let decoder = Decoder { expected, metadata: base.metadata().await?, refused: HashMap::new() };
-        let mut body = ReplyWriter::create(&base.client.settings().spool_dir)?;
-        Ok((Self { decoding: decoder.begin(base, body.follow()), decoder }, body))
+        let (body, follower) = ReplyWriter::followed(&base.client.settings().spool_dir)?;
+        Ok((Self { decoding: decoder.begin(base, follower), decoder }, body))
     }
 
     pub fn arrive(self, reply: Reply) -> Arrival {

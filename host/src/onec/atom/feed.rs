@@ -86,7 +86,7 @@ fn classify(tag: &BytesStart<'_>, namespaces: &NamespaceResolver) -> Child {
 
 /// Reads a reply to its closing tag. An error means that nothing in it can be trusted.
 pub fn read(input: ReplyReader, rules: &Rules<'_>, batch: Batch) -> XmlResult<Feed> {
-    let reply = input.stretch(0..0);
+    let reply = input.again();
     let mut xml = Xml::new(input)?;
     let mut namespaces = NamespaceResolver::default();
     let (root, envelope) = xml.root(|tag| {
@@ -285,6 +285,6 @@ impl FeedReader<'_> {
         if *self.rules.expected != Expected::Package {
             self.feed.notes.rejected(reject.key.as_ref(), address, bytes.end - bytes.start);
         }
-        Ok(self.feed.batch.reject(reject, self.reply.stretch(bytes))?)
+        Ok(self.feed.batch.reject(reject, self.reply.stretch(bytes)?)?)
     }
 }

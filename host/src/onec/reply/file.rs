@@ -1,0 +1,170 @@
+//! The file of a reply: its beginning as it came, and the rest packed by LZ4 to about a tenth.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use bytes::Bytes;
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+
+#[derive(Clone)]
+pub struct ReplyFile {
+    file: Arc<File>,
+    /// How many bytes are not packed.
+    plain: u64,
+}
+
+pub struct Sink {
+    plain_left: u64,
+    packer: FrameEncoder<Arc<File>>,
+    /// Is told the file's length as it grows.
+    follower: Sender<u64>,
+}
+
+pub struct ReplyReader {
+    source: ReplyFile,
+    /// In the reply, and not in the file.
+    position: u64,
+    unpacker: FrameDecoder<Stretch>,
+}
+
+/// Reads by position, so that several can read one file at once.
+struct Stretch {
+    file: Arc<File>,
+    range: Range<u64>,
+    growth: Option<Receiver<u64>>,
+}
+
+impl ReplyFile {
+    pub fn create(dir: &Path, plain: u64) -> io::Result<Self> {
+        Ok(Self { file: Arc::new(tempfile::tempfile_in(dir)?), plain })
+    }
+
+    /// The reader waits for more until the sink is dropped.
+    pub fn fill(&self) -> (Sink, ReplyReader) {
+        let (follower, growth) = mpsc::channel();
+        let packer = FrameEncoder::with_frame_info(
+            FrameInfo::new().block_size(BlockSize::Max256KB),
+            self.file.clone(),
+        );
+        (Sink { plain_left: self.plain, packer, follower }, self.read(0, Some(growth)))
+    }
+
+    /// Of what has been written.
+    pub fn reader(&self) -> ReplyReader {
+        self.read(u64::MAX, None)
+    }
+
+    fn read(&self, end: u64, growth: Option<Receiver<u64>>) -> ReplyReader {
+        let stretch = Stretch { file: self.file.clone(), range: 0..end, growth };
+        ReplyReader { source: self.clone(), position: 0, unpacker: FrameDecoder::new(stretch) }
+    }
+}
+
+impl Sink {
+    /// When it returns, the pieces can be read.
+    pub fn write(&mut self, pieces: &[Bytes]) -> io::Result<()> {
+        for piece in pieces {
+            let (plain, packed) = piece.split_at(self.plain_left.min(piece.len() as u64) as usize);
+            self.plain_left -= plain.len() as u64;
+            self.packer.get_mut().write_all(plain)?;
+            self.packer.write_all(packed)?;
+        }
+        self.packer.flush()?;
+        // A follower that has met a fault no longer listens.
+        let _ = self.follower.send(self.packer.get_mut().stream_position()?);
+        Ok(())
+    }
+}
+
+impl ReplyReader {
+    /// Of bytes that arrive so many at a time, and whose second half is packed.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn of(bytes: &[u8], piece: usize) -> io::Result<Self> {
+        let (mut sink, reader) = ReplyFile::create(&std::env::temp_dir(), bytes.len() as u64 / 2)?.fill();
+        bytes
+            .chunks(piece)
+            .try_for_each(|piece| sink.write(&[Bytes::copy_from_slice(piece)]))
+            .map(|()| reader)
+    }
+
+    /// Another reader from the beginning, for bytes that this one has passed.
+    pub fn again(&self) -> Self {
+        self.source.reader()
+    }
+
+    /// It goes only forward.
+    pub fn stretch(&mut self, range: Range<u64>) -> io::Result<impl Read + '_> {
+        let skipped = range.start.saturating_sub(self.position);
+        io::copy(&mut self.take(skipped), &mut io::sink())?;
+        Ok(self.take(range.end - range.start))
+    }
+}
+
+impl Read for ReplyReader {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let read = match self.source.plain.saturating_sub(self.position) {
+            0 => self.unpacker.read(out)?,
+            plain_left => self.unpacker.get_mut().take(plain_left).read(out)?,
+        };
+        self.position += read as u64;
+        Ok(read)
+    }
+}
+
+impl Read for Stretch {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.range.is_empty()
+            && let Some(Ok(len)) = self.growth.as_ref().map(Receiver::recv)
+        {
+            self.range.end = len;
+        }
+        let wanted = (self.range.end - self.range.start).min(out.len() as u64) as usize;
+        let read = self.file.read_at(&mut out[..wanted], self.range.start)?;
+        self.range.start += read as u64;
+        Ok(read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn all(mut reader: impl Read) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+        #[test]
+        fn what_is_written_reads_the_same_while_it_grows_afterwards_and_in_parts(
+            sizes in prop::collection::vec(prop_oneof![0..9usize, 0..600_000usize], 0..5),
+            plain in prop_oneof![0..9u64, 0..900_000u64],
+            seed: u64,
+        ) {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let pieces: Vec<Bytes> = sizes.iter().map(|size| (0..*size).map(|_| random.u8(..3)).collect()).collect();
+            let (bytes, file) = (pieces.concat(), ReplyFile::create(&std::env::temp_dir(), plain).unwrap());
+            let (mut sink, follower) = file.fill();
+            let mut again = follower.again();
+            let following = std::thread::spawn(move || all(follower));
+            pieces.chunks(2).for_each(|some| sink.write(some).unwrap());
+            drop(sink);
+            prop_assert!(following.join().unwrap() == bytes && all(file.reader()) == bytes);
+
+            let mut ends = [(); 4].map(|()| random.usize(..=bytes.len()));
+            ends.sort_unstable();
+            for range in [ends[0]..ends[1], ends[2]..ends[3]] {
+                prop_assert!(all(again.stretch(range.start as u64..range.end as u64).unwrap()) == bytes[range]);
+            }
+        }
+    }
+}
