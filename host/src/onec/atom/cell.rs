@@ -13,7 +13,7 @@ const UNDEFINED: &str = "StandardODATA.Undefined";
 const PRIMITIVE: &str = "Edm.";
 
 /// An error completes the sentence "the field …".
-#[inline]
+#[inline(always)]
 pub fn plain(text: &str, ty: ColumnType) -> Result<Value<'_>, String> {
     let bare = if ty == ColumnType::Text { text } else { text.trim_ascii() };
     if bare.is_empty() {

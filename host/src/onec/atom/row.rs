@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::{cell, nested};
 use crate::model::table::{ColumnType, Table};
 use crate::model::value::Value;
-use crate::onec::metadata::layout::{Reading, RowLayout};
+use crate::onec::metadata::layout::{Cell, Reading, RowLayout};
 use crate::onec::xml::{TextFault, Xml, XmlResult};
 
 #[derive(Default)]
@@ -94,16 +94,34 @@ impl Row {
         table: &Table,
         at: usize,
     ) -> Result<Value<'a>, String> {
-        let text = |at: usize| {
-            let span = self.spans[at].clone().unwrap_or_default();
-            let alone = || std::str::from_utf8(&self.texts[span.clone()]).ok();
-            checked
-                .get(span.clone())
-                .or_else(alone)
-                .ok_or_else(|| "holds bytes that are not UTF-8".to_owned())
-        };
         let (cell, ty) = (layout.cells[at], table.columns[at].ty);
-        let read = || match cell.reading {
+        let value = match (cell.reading, self.text(checked, at)) {
+            (Reading::Plain, Some(text)) => cell::plain(text, ty),
+            _ => self.composite_value(checked, cell, ty, at),
+        };
+        match value {
+            Ok(Value::Null) if cell.in_key => Ok(Value::empty(ty)),
+            Ok(value) => Ok(value),
+            Err(fault) => Err(field_fault(table, at, &fault)),
+        }
+    }
+
+    /// `None` unless it is UTF-8.
+    #[inline(always)]
+    fn text<'a>(&'a self, checked: &'a str, at: usize) -> Option<&'a str> {
+        let span = self.spans[at].clone().unwrap_or_default();
+        checked.get(span.clone()).or_else(|| std::str::from_utf8(&self.texts[span]).ok())
+    }
+
+    fn composite_value<'a>(
+        &'a self,
+        checked: &'a str,
+        cell: Cell,
+        ty: ColumnType,
+        at: usize,
+    ) -> Result<Value<'a>, String> {
+        let text = |at| self.text(checked, at).ok_or_else(|| "holds bytes that are not UTF-8".to_owned());
+        match cell.reading {
             Reading::Plain => cell::plain(text(at)?, ty),
             Reading::TypeName => cell::plain(cell::short_type_name(text(at)?), ty),
             Reading::Composite { type_at } if cell.in_key => {
@@ -111,11 +129,6 @@ impl Row {
             }
             Reading::Composite { type_at } => cell::composite(text(at)?, text(type_at)?),
             Reading::Reference { value_at, type_at } => Ok(cell::reference(text(value_at)?, text(type_at)?)),
-        };
-        match read() {
-            Ok(Value::Null) if cell.in_key => Ok(Value::empty(ty)),
-            Ok(value) => Ok(value),
-            Err(fault) => Err(field_fault(table, at, &fault)),
         }
     }
 

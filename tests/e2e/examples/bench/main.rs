@@ -38,7 +38,7 @@ async fn main() {
             entries: Entries::repeated(feed, 0..copies),
         };
         let title = format!("{part} of {} entries", samples.source);
-        let (db, ours) = time_pritok(&title, &contest(copies), RUNS).await;
+        let (db, ours) = time_pritok(&title, &contest(copies)).await;
         if let Some(home) = &peer {
             let theirs = contest(copies).run(Tool::Peer(home), &db).await;
             contest::assert_agreement(&db).await;
@@ -46,7 +46,7 @@ async fn main() {
             println!("  the tables agree; the peer takes {}", times_as_long(&theirs, &ours));
         }
         if wants("tenfold") {
-            let (_, tenfold) = time_pritok(&title, &contest(copies * 10), 1).await;
+            let (_, tenfold) = time_pritok(&title, &contest(copies * 10)).await;
             println!("  ten times the size takes {}", times_as_long(&tenfold, &ours));
         }
     }
@@ -57,9 +57,9 @@ async fn main() {
 }
 
 /// Gives the database of the last run.
-async fn time_pritok(title: &str, contest: &Contest, runs: usize) -> (TestDatabase, Outcome) {
+async fn time_pritok(title: &str, contest: &Contest) -> (TestDatabase, Outcome) {
     let (mut outcomes, mut floors, mut last) = (Vec::new(), Vec::new(), None);
-    for _ in 0..runs {
+    for _ in 0..RUNS {
         let db = TestDatabase::create().await;
         outcomes.push(contest.run(Tool::Pritok, &db).await);
         let (rows, floor) = contest::copy_floor(&db).await.expect("a COPY");
