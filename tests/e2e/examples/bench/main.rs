@@ -13,8 +13,10 @@ use pritok_e2e::TestDatabase;
 use workload::{Entries, Samples};
 
 const PARTS: [&str; 5] = ["package", "load", "peer", "tenfold", "small"];
-/// Pritok's times and the floor's are the median of so many runs.
-const RUNS: usize = 3;
+/// A round is so many runs at the usual size and then one at ten times it. The sizes take turns, so
+/// that a machine whose speed drifts treats them alike.
+const RUNS_A_ROUND: usize = 3;
+const ROUNDS: usize = 3;
 
 #[tokio::main]
 async fn main() {
@@ -38,15 +40,25 @@ async fn main() {
             entries: Entries::repeated(feed, 0..copies),
         };
         let title = format!("{part} of {} entries", samples.source);
-        let (db, ours) = time_pritok(&title, &contest(copies)).await;
+        let (mut usual, mut tenfold) =
+            (Runs::of(contest(copies)), wants("tenfold").then(|| Runs::of(contest(copies * 10))));
+        for _ in 0..ROUNDS {
+            for _ in 0..RUNS_A_ROUND {
+                usual.add().await;
+            }
+            if let Some(tenfold) = &mut tenfold {
+                tenfold.add().await;
+            }
+        }
+        let (db, ours) = usual.report(&title);
         if let Some(home) = &peer {
             let theirs = contest(copies).run(Tool::Peer(home), &db).await;
             contest::assert_agreement(&db).await;
             report("peer", &theirs);
             println!("  the tables agree; the peer takes {}", times_as_long(&theirs, &ours));
         }
-        if wants("tenfold") {
-            let (_, tenfold) = time_pritok(&title, &contest(copies * 10)).await;
+        if let Some(tenfold) = tenfold {
+            let (_, tenfold) = tenfold.report(&title);
             println!("  ten times the size takes {}", times_as_long(&tenfold, &ours));
         }
     }
@@ -56,34 +68,52 @@ async fn main() {
     }
 }
 
-/// Gives the database of the last run.
-async fn time_pritok(title: &str, contest: &Contest) -> (TestDatabase, Outcome) {
-    let (mut outcomes, mut floors, mut last) = (Vec::new(), Vec::new(), None);
-    for _ in 0..RUNS {
-        let db = TestDatabase::create().await;
-        outcomes.push(contest.run(Tool::Pritok, &db).await);
-        let (rows, floor) = contest::copy_floor(&db).await.expect("a COPY");
-        floors.push(floor);
-        last = Some((db, rows));
+/// Pritok's runs at one workload, each with its floor.
+struct Runs {
+    contest: Contest,
+    outcomes: Vec<Outcome>,
+    floors: Vec<Duration>,
+    /// With its number of rows.
+    last: Option<(TestDatabase, u64)>,
+}
+
+impl Runs {
+    fn of(contest: Contest) -> Self {
+        Self { contest, outcomes: Vec::new(), floors: Vec::new(), last: None }
     }
-    let (db, rows) = last.expect("a run");
-    let usage = |of: fn(&Outcome) -> pritok_e2e::Usage| pritok_e2e::Usage {
-        took: median(outcomes.iter().map(|outcome| of(outcome).took).collect()),
-        peak_mib: outcomes.iter().map(|outcome| of(outcome).peak_mib).max().unwrap_or(0),
-    };
-    let outcome = Outcome {
-        new: usage(|one| one.new),
-        unchanged: usage(|one| one.unchanged),
-        requests: outcomes[0].requests,
-    };
-    println!("\n{title}: {} MB, {rows} rows", contest.entries.megabytes());
-    report("Pritok", &outcome);
-    let floor = median(floors);
-    println!(
-        "  COPY: {floor:.2?}; new rows take Pritok {:.1} times as long",
-        outcome.new.took.div_duration_f64(floor)
-    );
-    (db, outcome)
+
+    async fn add(&mut self) {
+        let db = TestDatabase::create().await;
+        self.outcomes.push(self.contest.run(Tool::Pritok, &db).await);
+        let (rows, floor) = contest::copy_floor(&db).await.expect("a COPY");
+        self.floors.push(floor);
+        // Or autovacuum would do it during a later run.
+        db.execute("VACUUM ANALYZE").await;
+        self.last = Some((db, rows));
+    }
+
+    /// Gives the database of the last run, and the medians.
+    fn report(self, title: &str) -> (TestDatabase, Outcome) {
+        let Self { contest, outcomes, floors, last } = self;
+        let (db, rows) = last.expect("a run");
+        let usage = |of: fn(&Outcome) -> pritok_e2e::Usage| pritok_e2e::Usage {
+            took: median(outcomes.iter().map(|outcome| of(outcome).took).collect()),
+            peak_mib: outcomes.iter().map(|outcome| of(outcome).peak_mib).max().unwrap_or(0),
+        };
+        let outcome = Outcome {
+            new: usage(|one| one.new),
+            unchanged: usage(|one| one.unchanged),
+            requests: outcomes[0].requests,
+        };
+        println!("\n{title}: {} MB, {rows} rows", contest.entries.megabytes());
+        report("Pritok", &outcome);
+        let floor = median(floors);
+        println!(
+            "  COPY: {floor:.2?}; new rows take Pritok {:.1} times as long",
+            outcome.new.took.div_duration_f64(floor)
+        );
+        (db, outcome)
+    }
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {
