@@ -238,7 +238,14 @@ fn differences(table: &Table, stored: &Stored<'_>) -> String {
     }
 
     let (key, group) = (table.key_names(), table.group_names());
-    let equal = |names: &[&str]| format!("({}) = ({})", idents("t.", names), idents("s.", names));
+    // Probed row by row, or each page would be planned as a scan of the whole table.
+    let probe = |names: &[&str]| {
+        format!(
+            "LATERAL (SELECT t.*, t.ctid FROM {target} t WHERE ({}) = ({}) OFFSET 0) t ON true",
+            idents("t.", names),
+            idents("s.", names)
+        )
+    };
     let compared = table.columns.iter().filter(|column| column.role != Role::Version);
     let flag = format!("CASE WHEN t.{IS_DELETED} IS DISTINCT FROM s.{IS_DELETED} THEN '{IS_DELETED}' END");
     let changed = compared
@@ -249,18 +256,18 @@ fn differences(table: &Table, stored: &Stored<'_>) -> String {
         "SELECT entry, {name}, CASE WHEN is_missing THEN 'missing' ELSE 'different' END, row_key,
                 CASE WHEN NOT is_missing THEN changed END, version
          FROM (SELECT s.{STAGE_ENTRY} AS entry, t.ctid IS NULL AS is_missing, {} AS row_key, {changed} AS changed, {version} AS version
-               FROM {STAGE} s LEFT JOIN {target} t ON {} WHERE s.{STAGE_KIND} = {present}) rows
+               FROM {STAGE} s LEFT JOIN {} WHERE s.{STAGE_KIND} = {present}) rows
          WHERE is_missing OR changed <> ''
          UNION ALL
          SELECT entry, {name}, 'extra', row_key, NULL, '' FROM (
              SELECT {STAGE_ENTRY} AS entry, {} AS row_key
-             FROM (SELECT DISTINCT {STAGE_ENTRY}, {} FROM {STAGE}) s JOIN {target} t ON {} WHERE t.{IS_DELETED} IS NOT TRUE
+             FROM (SELECT DISTINCT {STAGE_ENTRY}, {} FROM {STAGE}) s JOIN {} WHERE t.{IS_DELETED} IS NOT TRUE
              EXCEPT SELECT {STAGE_ENTRY}, {} FROM {STAGE} s WHERE {STAGE_KIND} = {present}) rows",
         row_key("s"),
-        equal(&key),
+        probe(&key),
         row_key("t"),
         idents("", &group),
-        equal(&group),
+        probe(&group),
         row_key("s"),
     )
 }
