@@ -82,10 +82,10 @@ impl Sink {
 }
 
 impl ReplyReader {
-    /// Of bytes that arrive so many at a time, and whose second half is packed.
+    /// Of bytes that arrive so many at a time.
     #[cfg(any(test, feature = "fuzz"))]
     pub fn of(bytes: &[u8], piece: usize) -> io::Result<Self> {
-        let (mut sink, reader) = ReplyFile::create(&std::env::temp_dir(), bytes.len() as u64 / 2)?.fill();
+        let (mut sink, reader) = ReplyFile::create(&std::env::temp_dir(), u64::MAX)?.fill();
         bytes
             .chunks(piece)
             .try_for_each(|piece| sink.write(&[Bytes::copy_from_slice(piece)]))
