@@ -209,7 +209,7 @@ impl Shape<'_> {
     async fn key_indexes(&self, conn: &mut PgConnection) -> Result<(bool, Vec<String>)> {
         let all = sqlx::query_scalar(
             "SELECT relname::text FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-             WHERE indrelid = $1::text::regclass AND starts_with(relname, 'pritok_key_')",
+             WHERE indrelid = $1::text::regclass AND relname ~ '^pritok_key_[0-9a-f]{24}_'",
         );
         let (all, wanted): (Vec<String>, _) =
             (all.bind(&self.relation).fetch_all(conn).await?, self.source_key_index());

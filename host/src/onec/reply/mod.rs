@@ -30,7 +30,7 @@ pub struct Reply {
     pub took: Duration,
 }
 
-/// Writes in the background while more arrives, and copies nothing on the way.
+/// Writes in the background while more arrives.
 pub struct ReplyWriter {
     file: ReplyFile,
     len: u64,

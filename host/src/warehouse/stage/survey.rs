@@ -1,5 +1,5 @@
 //! Which of a batch's groups a table lacks, and which it holds already. The stored groups are read
-//! back and compared byte for byte, which costs PostgreSQL a third of what staging and merging do.
+//! back and compared byte for byte, which takes under half of what staging and merging take.
 //! The object's lock keeps the answer true.
 
 use bytes::Bytes;

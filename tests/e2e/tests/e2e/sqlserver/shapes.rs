@@ -139,6 +139,10 @@ async fn the_index_on_a_text_key_follows_a_new_target_and_goes_when_the_key_is_t
     clinic.db.execute(r#"ALTER TABLE "Patients" RENAME TO former"#).await;
     catches_up(&clinic, 2).await;
     assert_eq!(clinic.db.text(INDEXES).await, "1");
+    // As a handler's index on a table `key_codes` would be named.
+    clinic.db.execute(r#"CREATE INDEX pritok_key_codes_0a1b2c3d ON "Patients" ("Name")"#).await;
+    clinic.once().await;
+    clinic.db.execute("DROP INDEX pritok_key_codes_0a1b2c3d").await;
     clinic.source.execute("DELETE FROM Patients").await;
     clinic
         .source
