@@ -15,8 +15,9 @@ use super::StagedRow;
 use crate::error::{Error, Result};
 use crate::model::copy;
 
-/// What all streams together hold before they go to disk.
-const MEMORY_BYTES: usize = 4 << 20;
+/// What all streams together hold before they go to disk. The allocator keeps a few times as much for
+/// each thread that has filled or read a spool.
+const MEMORY_BYTES: usize = 1 << 20;
 const SEND_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Clone, Copy)]
