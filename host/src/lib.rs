@@ -15,4 +15,5 @@ mod model;
 mod postgres;
 mod sources;
 mod status;
+mod views;
 mod warehouse;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output;
 use crate::config::{LoadOptions, ScheduleSettings, Settings, keys};
-use crate::daemon::{open_warehouse, open_warehouse_to_report};
+use crate::daemon::{open_warehouse, open_warehouse_to_report, update_views};
 use crate::error::{Error, Result};
 use crate::jobs::{self, JobContext, Mode};
 use crate::model::{Bound, Bounds, Period, hint, is_pattern};
@@ -125,8 +125,9 @@ pub async fn run(arguments: FullLoadArgs, settings: &Settings, stop: &Cancellati
     let task = &LoadTask { period, options, trigger };
 
     if queue {
-        queue_loads(loader, &typed, mark_missing, json).await
-    } else if queued {
+        return queue_loads(loader, &typed, mark_missing, json).await;
+    }
+    let loaded = if queued {
         let loads = queue::run_once(loader, settings.full_load_workers).await?;
         report(&loads, 0, json);
         loads.check()
@@ -152,7 +153,9 @@ pub async fn run(arguments: FullLoadArgs, settings: &Settings, stop: &Cancellati
             load_several(loader, &typed, task, settings.full_load_workers, restart).await?;
         report(&loads, loaded_earlier, json);
         loads.check()
-    }
+    };
+    // Without a daemon, nothing else would give the new tables their views.
+    loaded.and(update_views(&warehouse, &exchange.database, Some(&loader.base), stop).await)
 }
 
 async fn cancel_loads(settings: &Settings, typed: &[String], json: bool) -> Result<()> {

@@ -15,6 +15,8 @@ mod quarantine;
 mod status;
 mod table;
 mod verify;
+mod verify_totals;
+mod views;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -71,6 +73,9 @@ enum Command {
     FullLoad(full_load::FullLoadArgs),
     /// Compare the warehouse with its sources, changing nothing; exits with 3 on a difference
     Verify(verify::VerifyArgs),
+    /// List, update and drop the views with 1C's own names
+    #[command(subcommand)]
+    Views(views::ViewsCommand),
     /// Tables that are copied from SQL Server
     #[command(subcommand)]
     Table(table::TableCommand),
@@ -161,6 +166,7 @@ fn execute(cli: Cli, matches: &ArgMatches, format: &mut LogFormat) -> Result<()>
             Command::Objects(_)
             | Command::FullLoad(_)
             | Command::Verify(_)
+            | Command::Views(_)
             | Command::Table(_)
             | Command::Quarantine(_)
             | Command::Accept,
@@ -218,6 +224,7 @@ fn execute(cli: Cli, matches: &ArgMatches, format: &mut LogFormat) -> Result<()>
             Command::Objects(arguments) => objects::run(arguments, &settings?).await,
             Command::FullLoad(arguments) => full_load::run(arguments, &settings?, &stop_on_signal()?).await,
             Command::Verify(arguments) => verify::run(arguments, &settings?.only_chosen()).await,
+            Command::Views(command) => views::run(command, &settings?, &stop_on_signal()?).await,
             Command::Table(command) => table::run(command, &settings?).await,
             Command::Quarantine(command) => quarantine::run(command, &settings?).await,
             Command::Mart(command) => mart::run(command, &settings?).await,

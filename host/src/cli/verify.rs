@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::slice;
 use std::time::Duration;
 
+use chrono::Local;
+
 use super::full_load::Dates;
-use super::{output, table};
+use super::{output, table, verify_totals};
 use crate::config::{Settings, SqlServerSettings};
 use crate::daemon::open_warehouse_to_report;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Pattern, Period, is_pattern};
+use crate::model::{Bound, Pattern, Period, is_pattern};
 use crate::sources::onec::verify::Verifier;
 use crate::sources::onec::{Base, selection};
 use crate::sources::sqlserver::{SqlServerSource, TableStatus};
-use crate::warehouse::compare::{Certainty, Verification};
+use crate::views::compare::CHANGING;
+use crate::warehouse::compare::{Certainty, Verification, Verified};
 use crate::warehouse::names;
 
 #[derive(clap::Args)]
@@ -22,6 +25,12 @@ pub struct VerifyArgs {
     objects: Vec<String>,
     #[command(flatten)]
     dates: Dates,
+    /// Compare the balances or turnovers of registers with those that 1C computes, instead of rows
+    #[arg(long, conflicts_with = "Dates")]
+    totals: bool,
+    /// With --totals, take only the movements before this moment: 2026-07-01, or a date with a time
+    #[arg(long, value_name = "DATE", requires = "totals")]
+    at: Option<Bound>,
     /// How long to wait for the replication to catch up before differing rows are compared again
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     wait: u64,
@@ -30,8 +39,44 @@ pub struct VerifyArgs {
 }
 
 pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
-    let (period, timeout) = (arguments.dates.period()?, Duration::from_secs(arguments.wait));
-    let typed = &arguments.objects;
+    let VerifyArgs { objects, dates, totals, at, wait, json } = arguments;
+    let timeout = Duration::from_secs(wait);
+    let verification = if totals {
+        let at = at.map(|at| at.start(Local::now().naive_local()));
+        verify_totals::verify(settings, &objects, at, timeout).await?
+    } else {
+        verify_rows(settings, &objects, dates.period()?, timeout).await?
+    };
+    if json {
+        output::json(&verification)
+    } else {
+        report(&verification, if totals { "rows of totals" } else { "entries" })
+    }
+    if !verification.failed.is_empty() {
+        return Err(Error::refused(format!(
+            "these could not be compared: {}",
+            verification.failed.join(", ")
+        )));
+    }
+    match verification.objects.iter().filter(|object| differs(object)).count() {
+        0 => Ok(()),
+        differing => Err(Error::new(
+            ErrorKind::Differences,
+            format!("{differing} of {} objects have differences", verification.objects.len()),
+        )),
+    }
+}
+
+fn differs(object: &Verified) -> bool {
+    object.findings.iter().any(|findings| findings.kind != CHANGING)
+}
+
+async fn verify_rows(
+    settings: &Settings,
+    typed: &[String],
+    period: Period,
+    timeout: Duration,
+) -> Result<Verification> {
     // Tables from SQL Server have no period.
     let sources = if period.is_whole() { &settings.sqlservers[..] } else { &[] };
     let (mut verification, found) = verify_tables(sources, typed, timeout).await?;
@@ -57,25 +102,7 @@ pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
             "the warehouse has no object to compare: name one, as `pritok objects` lists them",
         ));
     }
-
-    if arguments.json {
-        output::json(&verification)
-    } else {
-        report(&verification)
-    }
-    if !verification.failed.is_empty() {
-        return Err(Error::refused(format!(
-            "these could not be compared: {}",
-            verification.failed.join(", ")
-        )));
-    }
-    match verification.objects.iter().filter(|object| !object.findings.is_empty()).count() {
-        0 => Ok(()),
-        differing => Err(Error::new(
-            ErrorKind::Differences,
-            format!("{differing} of {} objects have differences", verification.objects.len()),
-        )),
-    }
+    Ok(verification)
 }
 
 /// Compares the tables that `typed` names; with no names, all that are enabled. Also gives the names that it found.
@@ -174,10 +201,17 @@ async fn verify_base(
     Verifier::new(&base, &db, settings.nodes_of(schema)).verify(&objects, period, timeout).await
 }
 
-fn report(verification: &Verification) {
+/// `unit` names what was read from the source.
+fn report(verification: &Verification, unit: &str) {
     for object in &verification.objects {
-        let verdict = if object.findings.is_empty() { "equal" } else { "differs" };
-        output::print(&format!("{}: {verdict} ({} entries read)", object.object, object.entries));
+        let verdict = match (object.findings.is_empty(), differs(object)) {
+            (true, _) => "equal",
+            (_, true) => "differs",
+            _ => {
+                "equal, except for sums that kept changing in 1C. To compare those, give an earlier date with --at"
+            }
+        };
+        output::print(&format!("{}: {verdict} ({} {unit} read)", object.object, object.entries));
         for findings in &object.findings {
             let certainty = if findings.certainty == Certainty::Confirmed { "" } else { ", unconfirmed" };
             output::print(&format!("  {}: {} {}{certainty}", findings.table, findings.rows, findings.kind));

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::keys;
 use super::postgres_url::PostgresUrl;
 use super::section::Section;
+use super::views::ViewSettings;
 use crate::error::Result;
+use crate::model::NameList;
 
 #[derive(Clone)]
 pub struct DatabaseSettings {
@@ -21,6 +23,11 @@ pub struct DatabaseSettings {
     pub handler_workers: usize,
     /// `None` keeps log rows forever.
     pub log_retention: Option<Duration>,
+    /// The objects and tables whose earlier versions are kept.
+    pub history: NameList,
+    /// `None` keeps those versions forever.
+    pub history_retention: Option<Duration>,
+    pub views: ViewSettings,
     /// The zone of the times that an earlier tool stored without one. `None` is the database's.
     pub takeover_time_zone: Option<String>,
     /// Follows from the number of jobs.
@@ -34,7 +41,7 @@ impl DatabaseSettings {
     pub const HANDLER_POOL_SIZE: u32 = 3;
 
     pub(super) fn read(section: &Section) -> Result<Self> {
-        let retention_days = section.get(&keys::LOG_RETENTION_DAYS)?;
+        let days = |days| (days > 0).then(|| Duration::from_secs(days * 86_400));
         Ok(Self {
             options: section.get(&keys::DB_URL)?,
             schema: section.optional(&keys::DB_SCHEMA)?,
@@ -42,10 +49,18 @@ impl DatabaseSettings {
             lease: section.get(&keys::LEASE_TIME)?,
             handler_grace: section.get(&keys::HANDLER_GRACE)?,
             handler_workers: section.get(&keys::HANDLER_WORKERS)?,
-            log_retention: (retention_days > 0).then(|| Duration::from_secs(retention_days * 86_400)),
+            log_retention: days(section.get(&keys::LOG_RETENTION_DAYS)?),
+            history: section.optional(&keys::HISTORY)?.unwrap_or_default(),
+            history_retention: days(section.get(&keys::HISTORY_RETENTION_DAYS)?),
+            views: ViewSettings::read(section)?,
             takeover_time_zone: section.optional(&keys::TAKEOVER_TIME_ZONE)?,
             pool_size: 1,
         })
+    }
+
+    /// History has its views even if the others are off.
+    pub fn has_views(&self) -> bool {
+        self.views.is_on || !self.history.is_empty()
     }
 
     /// Whether the two can be one schema. A login's default is usually `public`, or has the login's name.

@@ -99,9 +99,13 @@ fn read(section: &Section) -> Result<ExchangeSettings> {
         max_requests: section.get(&keys::MAX_REQUESTS)?,
         max_row_bytes: section.get(&keys::MAX_ROW_MIB)? << 20,
     };
+    let database = DatabaseSettings::read(section)?;
+    if !database.views.totals.is_empty() && !database.views.is_on {
+        return Err(Error::settings("`totals` are read through the views: also set views = true"));
+    }
     Ok(ExchangeSettings {
         base,
-        database: DatabaseSettings::read(section)?,
+        database,
         plan: section.optional(&keys::EXCHANGE_NAME)?,
         node: section.optional(&keys::QUEUE_GUID)?,
         poll_interval: section.get(&keys::POLL_INTERVAL)?,
@@ -126,7 +130,7 @@ fn check_conflict(first: &ExchangeSettings, second: &ExchangeSettings) -> Result
         let (first, second) = (&first.base.root, &second.base.root);
         format!("{first} and {second} would write to the same tables: give each base its own db_schema")
     } else {
-        return Ok(());
+        return first.database.views.check_conflict(&second.database.views, same_schema);
     };
     Err(Error::settings(message))
 }

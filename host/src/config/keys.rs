@@ -15,7 +15,7 @@ use super::postgres_url::PostgresUrl;
 use super::proxy::Proxy;
 use super::setting::{Key, Setting, ValueForm, declare};
 use super::values::{self, LogFormat, Mode, OdataAddress};
-use crate::model::{Bound, Crontab, Exclusion};
+use crate::model::{Bound, Crontab, Exclusion, NameList, ReferenceRule};
 
 pub const BATCH_SIZES: RangeInclusive<u64> = 1..=1_000_000;
 
@@ -63,6 +63,10 @@ declare! {
     HANDLER_WORKERS: usize = "handler_workers", number(1..=1000), env = "PRITOK_HANDLER_WORKERS", default = 6;
     /// Days to keep log rows and resolved quarantine entries; 0 keeps them forever
     LOG_RETENTION_DAYS: u64 = "log_retention_days", number(0..=36_500), env = "PRITOK_LOG_RETENTION_DAYS", default = 30;
+    /// Objects and tables whose earlier versions are kept, separated by commas, such as Документ.Заказ*
+    HISTORY: NameList = "history", name_list, env = "PRITOK_HISTORY", form = Names;
+    /// Days to keep a version after it was replaced; 0 keeps it forever
+    HISTORY_RETENTION_DAYS: u64 = "history_retention_days", number(0..=36_500), env = "PRITOK_HISTORY_RETENTION_DAYS", default = 0;
     /// Seconds after which a frozen process loses its jobs
     LEASE_TIME: Duration = "lease_time", seconds(1.0..), env = "PRITOK_LEASE_TIME", default = 30;
     /// Seconds that a handler may block replication
@@ -118,10 +122,22 @@ declare! {
     EXCLUDE_OBJECTS: Vec<Exclusion> = "exclude_objects", excluded_objects, env = "PRITOK_EXCLUDE_OBJECTS", form = Names;
     /// Fields that are never stored, separated by commas, such as Catalog_Контрагенты.ИНН
     EXCLUDE_FIELDS: Vec<Exclusion> = "exclude_fields", excluded_fields, env = "PRITOK_EXCLUDE_FIELDS", form = Names;
+    /// Keep views with 1C's own names, and functions for balances, turnovers and slices
+    VIEWS: bool = "views", switch, env = "PRITOK_VIEWS", default = false;
+    /// A text before the name of each schema of the views, such as erp_
+    VIEWS_PREFIX: String = "views_prefix", views_prefix, env = "PRITOK_VIEWS_PREFIX";
+    /// A PostgreSQL role that may read all the views
+    VIEWS_ROLE: String = "views_role", parsed, env = "PRITOK_VIEWS_ROLE";
+    /// Targets of references that 1C does not name, separated by commas, such as *.Склад=Справочник.Склады
+    VIEWS_REFERENCES: Vec<ReferenceRule> = "views_references", reference_rules, env = "PRITOK_VIEWS_REFERENCES", form = Names;
+    /// Registers with monthly totals, separated by commas, such as РегистрНакопления.ТоварыНаСкладах
+    TOTALS: NameList = "totals", name_list, env = "PRITOK_TOTALS", form = Names;
+    /// Accounting registers whose sub-conto are read, such as РегистрБухгалтерии.Хозрасчетный
+    EXT_DIMENSIONS: NameList = "ext_dimensions", name_list, env = "PRITOK_EXT_DIMENSIONS", form = Names;
 }
 
 declare! {
-    /// Plain settings that a `[[sqlserver]]` may set for itself. It may also set [`DB_SCHEMA`].
+    /// Plain settings that a `[[sqlserver]]` may set for itself. It may also set [`DB_SCHEMA`] and [`VIEWS_PREFIX`].
     SQLSERVER:
     /// A SQL Server source: an ADO.NET string, or mssql://user:password@host:1433/database
     SQLSERVER_URL: Address = "sqlserver_url", parsed, env = "PRITOK_SQLSERVER_URL";

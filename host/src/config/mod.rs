@@ -16,6 +16,7 @@ mod section;
 mod setting;
 mod sqlserver;
 mod values;
+mod views;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -37,6 +38,7 @@ pub use section::{Environment, tidy};
 use section::{Flags, Section};
 pub use sqlserver::SqlServerSettings;
 pub use values::{LogFormat, Mode};
+pub use views::ViewSettings;
 
 use crate::error::{Error, Result};
 use crate::model::Crontab;
@@ -157,11 +159,11 @@ impl Settings {
         warehouses
     }
 
-    /// The warehouse in `schema`, with the temp schema that its exchange gave it; `None` is the default one.
+    /// The warehouse in `schema`, with the settings that its source gave it; `None` is the default one.
     pub fn database_in(&self, schema: Option<&str>) -> DatabaseSettings {
         let schema = schema.map(str::to_owned).or_else(|| self.database.schema.clone());
-        let exchange = self.exchanges.iter().find(|exchange| exchange.database.schema == schema);
-        DatabaseSettings { schema, ..exchange.map_or(&self.database, |exchange| &exchange.database).clone() }
+        let of_source = self.filled().find(|database| database.schema == schema);
+        DatabaseSettings { schema, ..of_source.unwrap_or(&self.database).clone() }
     }
 
     /// For finding out whether they have changed.

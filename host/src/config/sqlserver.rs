@@ -43,7 +43,8 @@ pub(super) fn read_all(plain: &Section, tables: Vec<FileTable<'_>>) -> Result<Ve
     let mut sources = Vec::new();
     for mut table in tables {
         let rows = table.take_tables("table")?.into_iter().map(table_row).collect::<Result<_>>()?;
-        let own = table.into_section(keys::SQLSERVER.iter().chain([&keys::DB_SCHEMA.key]))?;
+        let own = table
+            .into_section(keys::SQLSERVER.iter().chain([&keys::DB_SCHEMA.key, &keys::VIEWS_PREFIX.key]))?;
         plain_is_source &= own.has(&keys::SQLSERVER_URL);
         let defaults = if own.has(&keys::SQLSERVER_INTERVAL) { without_cron(&plain)? } else { plain.clone() };
         sources.push(read(&own.over(&defaults), rows)?);

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::postgres_url::PostgresUrl;
 use super::proxy::{Proxy, take_login};
-use crate::model::{Exclusion, MAX_NAME_BYTES};
+use crate::model::{CLASSES, Exclusion, MAX_NAME_BYTES, NameList, ReferenceRule};
 
 type Parsed<T> = Result<T, String>;
 
@@ -151,6 +151,31 @@ pub fn excluded_objects(text: &str) -> Parsed<Vec<Exclusion>> {
 
 pub fn excluded_fields(text: &str) -> Parsed<Vec<Exclusion>> {
     names(text).map(|name| Exclusion::parse(Exclusion::FIELDS, name)).collect()
+}
+
+pub fn name_list(text: &str) -> Parsed<NameList> {
+    // SQL Server's `[dbo].[Orders]` is one name.
+    Ok(NameList::new(names(&text.replace("].[", "."))))
+}
+
+pub fn reference_rules(text: &str) -> Parsed<Vec<ReferenceRule>> {
+    let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    names(&text).map(ReferenceRule::parse).collect()
+}
+
+/// In small Latin letters, as PostgreSQL reads a name without quotes.
+pub fn views_prefix(text: &str) -> Parsed<String> {
+    let longest_class = CLASSES.iter().map(|(_, russian, _)| russian.len()).max().unwrap_or(0);
+    let (prefix, room) = (text.to_ascii_lowercase(), MAX_NAME_BYTES - longest_class);
+    let is_name = prefix.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+        && !prefix.starts_with(|letter: char| letter.is_ascii_digit());
+    if !is_name || prefix.len() > room || prefix.starts_with("pg_") {
+        return Err(format!(
+            "{text:?} cannot begin a schema's name: use up to {room} Latin or {} Russian letters, digits and _, such as erp_",
+            room / 2
+        ));
+    }
+    Ok(prefix)
 }
 
 /// No name has a space, a quote or a bracket, so a variable may also hold a list as TOML writes it.

@@ -4,6 +4,7 @@ mod audit;
 mod handlers;
 mod reload;
 mod running;
+mod views;
 mod warehouses;
 
 use std::collections::HashSet;
@@ -32,6 +33,8 @@ pub use handlers::load_handlers;
 pub use reload::LoadSettings;
 use reload::{CurrentSettings, Reloader};
 use running::RunningJobs;
+use views::ViewsPart;
+pub use views::update_views;
 use warehouses::Warehouses;
 pub use warehouses::{open_warehouse, open_warehouse_to_report};
 
@@ -171,6 +174,12 @@ impl Daemon {
             self.start_queues(running);
             result = result.and(self.finish_cycle(running).await);
         }
+        for part in ViewsPart::ALL.into_iter().filter(|_| self.options.only != [Part::Handlers]) {
+            if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DatabaseUnreachable) {
+                self.start_views(running, part);
+            }
+            result = result.and(self.finish_cycle(running).await);
+        }
         if self.options.includes(Part::Handlers) {
             self.start(running, "handlers".to_owned(), async move |daemon| {
                 handlers::run(&daemon.current, &daemon.warehouses, mode, &daemon.stop).await
@@ -217,6 +226,26 @@ impl Daemon {
                 let mut job = DamageJob { db: &db, poll_interval: exchange.poll_interval };
                 jobs::run(&mut job, JobContext::new(&leases, daemon.options.mode, &daemon.stop)).await
             });
+        }
+    }
+
+    fn start_views(&self, running: &mut RunningJobs, part: ViewsPart) {
+        let mut schemas = HashSet::new();
+        for database in self.settings.filled().filter(|database| schemas.insert(&database.schema)).cloned() {
+            let (exchange, base) = self
+                .first_exchanges()
+                .find(|(exchange, _)| exchange.database.schema == database.schema)
+                .unzip();
+            let name = format!("{part:?} {:?}", database.schema);
+            self.start(
+                running,
+                exchange.map_or(name.clone(), |exchange| key_of(&name, &exchange)),
+                async move |daemon| {
+                    let Some(warehouse) = daemon.opened(&database).await else { return Ok(()) };
+                    part.run(&warehouse, (&database, base.as_deref()), daemon.options.mode, &daemon.stop)
+                        .await
+                },
+            );
         }
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sqlx::{Executor, PgConnection, Row};
 
-use super::data;
 use super::report::{Checklist, Discovered};
+use super::{data, views};
 use crate::config::{DatabaseSettings, PostgresUrl, Settings};
 use crate::error::Result;
 use crate::model::quote::{ident, relation};
@@ -40,7 +40,9 @@ pub async fn check(report: &mut Checklist, settings: &Settings, discovered: &mut
                 if check_format(report, &db, &mut conn).await? {
                     check_publications(report, settings, &db, &mut conn).await?;
                     data::check_doubts(report, &db, &mut conn).await?;
+                    views::check_views(report, &db, &mut conn, &warehouse).await?;
                 }
+                views::check_rights(report, &mut conn, &warehouse).await?;
                 data::check_sessions(report, &db, &mut conn, at == 0).await?;
                 discovered.databases.insert(warehouse.schema.clone(), db);
             }
@@ -106,13 +108,15 @@ async fn check_server(report: &mut Checklist, settings: &Settings, conn: &mut Pg
 }
 
 /// One for each job of a source. For each schema the pools, the calls of handlers, the leases, the signals, the
-/// queue of loads, the builds of indexes and the marts, and one beside each pool to notice a failover.
+/// queue of loads, the builds of indexes, the marts and the views, and one beside each pool to notice a failover.
 fn connections_needed(settings: &Settings) -> usize {
     let database = &settings.database;
     let for_failover = if database.options.has_several_servers() { 2 } else { 0 };
     let pools = database.pool_size + DatabaseSettings::STATUS_POOL_SIZE + DatabaseSettings::HANDLER_POOL_SIZE;
+    let for_views = if database.has_views() { 4 } else { 0 };
     settings.jobs()
-        + settings.warehouses().len() * (pools as usize + database.handler_workers + 6 + for_failover)
+        + settings.warehouses().len()
+            * (pools as usize + database.handler_workers + 6 + for_views + for_failover)
 }
 
 /// Returns whether the warehouse can be read.

@@ -8,6 +8,7 @@ mod plugins;
 mod report;
 mod settings;
 mod sqlserver;
+mod views;
 
 use report::Discovered;
 pub use report::{Area, CheckOutcome, Checklist, DoctorCheck};

@@ -8,6 +8,7 @@ use super::{HandlerInstance, Schemas, failure};
 use crate::error::Result;
 use crate::model::{IS_DELETED, is_service_table, sha256};
 use crate::postgres::Database;
+use crate::warehouse::indexes::{self, WantedIndex};
 use crate::warehouse::names::is_replicated;
 
 /// A handler that is bound to a warehouse. Its tables have their signal names.
@@ -22,6 +23,16 @@ pub struct BoundHandler {
 }
 
 impl BoundHandler {
+    pub(super) async fn build_indexes(&self) -> Result<()> {
+        let asked = &self.instance.description.indexes;
+        let tables: Vec<_> = asked.iter().map(|index| self.schemas.source(&index.table)).collect();
+        let wanted = tables.iter().zip(asked).map(|(table, index)| {
+            let (schema, table) = self.schemas.schema_and_table(table);
+            WantedIndex { schema, table, columns: &index.columns }
+        });
+        indexes::build(&self.db, &self.name, &wanted.collect::<Vec<_>>()).await
+    }
+
     pub fn new(instance: &Arc<HandlerInstance>, db: &Database) -> Self {
         let schemas = Schemas::of(&instance.options, db);
         let on = instance.description.on.iter().map(|table| schemas.source(table)).collect();

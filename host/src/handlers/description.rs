@@ -60,7 +60,11 @@ impl Description {
             let advice = "if it takes its tables from settings, give it a [[handler]] in pritok.toml";
             return Err(format!("{name} names no table in `on`; {advice}"));
         }
-        for table in &self.on {
+        // A mart can read a view with a name from 1C, such as `Документ.Заказ`.
+        let is_view = |table: &&String| {
+            self.is_mart && CLASSES.iter().any(|(_, class, _)| table.starts_with(&format!("{class}.")))
+        };
+        for table in self.on.iter().filter(|table| !is_view(table)) {
             let place = if self.is_mart { "" } else { " in `on`" };
             check_source(table).map_err(|why| format!("{table:?}{place} {why}"))?;
         }

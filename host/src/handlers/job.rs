@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::BoundHandler;
 use super::planner::Step;
 use super::runner::{Runner, StepResult};
-use super::{BoundHandler, indexes};
 use crate::error::Result;
 use crate::jobs::{self, Job, JobContext, JobId, JobKind, Mode, Next};
 use crate::postgres::Lock;
@@ -116,13 +116,13 @@ impl<'a> HandlerJob<'a> {
             let (handler, stop) = (self.handler.clone(), self.stop.child_token());
             self.index_build = Some(stop.clone().drop_guard());
             drop(jobs::spawn(async move || {
-                let build = async || indexes::build(&handler).await;
+                let build = async || handler.build_indexes().await;
                 jobs::retry_in_loop_mode(Mode::Loop, RETRY_INTERVAL, &stop, build).await
             }));
             return;
         }
         let limit = self.handler.instance.options.limits.statement_time;
-        match self.stop.run_until_cancelled(tokio::time::timeout(limit, indexes::build(self.handler))).await {
+        match self.stop.run_until_cancelled(tokio::time::timeout(limit, self.handler.build_indexes())).await {
             Some(Ok(Err(error))) => tracing::warn!("{}", error.explain()),
             Some(Err(_)) => tracing::warn!("continuing without indexes: they were not built in {limit:?}"),
             _ => {}

@@ -9,7 +9,6 @@ mod description;
 mod files;
 mod graph;
 mod handler;
-mod indexes;
 mod job;
 pub mod marts;
 mod planner;

@@ -29,6 +29,10 @@ pub enum JobKind {
     /// Looking for damaged tables.
     Check,
     Audit,
+    /// Keeping views, names of references or monthly totals current.
+    Views,
+    /// Reading sub-conto.
+    ExtDimensions,
     /// Applying a changed `pritok.toml`.
     Settings,
     /// No job: its error names the changed settings that wait for a restart.
@@ -49,6 +53,8 @@ impl JobKind {
             Self::Retention => "retention",
             Self::Check => "check",
             Self::Audit => "audit",
+            Self::Views => "views",
+            Self::ExtDimensions => "ext_dimensions",
             Self::Settings => "settings",
             Self::Restart => "restart",
         }

@@ -89,6 +89,11 @@ impl NameScope {
         self.given.get(origin).map(String::as_str)
     }
 
+    /// Each origin with its name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.given.iter().map(|(origin, name)| (origin.as_str(), name.as_str()))
+    }
+
     pub fn holds(&self, name: &str) -> bool {
         self.taken.contains(name)
     }

@@ -55,6 +55,42 @@ impl Pattern {
     }
 }
 
+/// A setting that lists objects or tables, by names or by patterns.
+#[derive(Debug, Clone, Default)]
+pub struct NameList(Vec<(String, Pattern)>);
+
+impl NameList {
+    pub fn new<'a>(typed: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(typed.into_iter().map(|name| (name.to_owned(), Pattern::new(&odata_name(name)))).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `origin` is the name in the source, and `table` the name in the warehouse.
+    pub fn has(&self, origin: &str, table: &str) -> bool {
+        self.0.iter().any(|(_, pattern)| Self::matches(pattern, origin, table))
+    }
+
+    /// The items that match none of these pairs of names.
+    pub fn unmatched<'a>(&self, names: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Vec<&str> {
+        let is_used = |pattern| names.clone().any(|(origin, table)| Self::matches(pattern, origin, table));
+        self.0.iter().filter(|(_, pattern)| !is_used(pattern)).map(|(typed, _)| typed.as_str()).collect()
+    }
+
+    fn matches(pattern: &Pattern, origin: &str, table: &str) -> bool {
+        // A table of SQL Server is written as `dbo.Orders`, and the pattern has no dots.
+        pattern.matches(&origin.replace('.', "_")) || pattern.matches(table)
+    }
+}
+
+impl PartialEq for NameList {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().map(|(typed, _)| typed).eq(other.0.iter().map(|(typed, _)| typed))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -53,6 +53,10 @@ fn absolute(text: &str) -> Option<Bound> {
 }
 
 impl Bound {
+    pub fn start(self, now: NaiveDateTime) -> NaiveDateTime {
+        self.span(now).0
+    }
+
     /// The first moment that it covers, and the first after it.
     fn span(self, now: NaiveDateTime) -> (NaiveDateTime, NaiveDateTime) {
         let day = |date: NaiveDate| (date.and_time(NaiveTime::MIN), TimeDelta::days(1));

@@ -2,6 +2,9 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+/// The constant for an empty reference of 1C.
+pub const NO_GUID: &str = "'00000000-0000-0000-0000-000000000000'";
+
 pub fn ident(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -6,6 +6,8 @@ pub const MERGED_ON: &str = "merged_on";
 pub const INSERTED_ON: &str = "inserted_on";
 pub const IS_DELETED: &str = "is_deleted_or_empty";
 pub const MESSAGE_NO: &str = "exchange_message_no";
+/// The key of a catalog item, a document or another object that references can point at.
+pub const REF_KEY: &str = "Ref_Key";
 
 /// The columns that Pritok adds to every table from 1C, with their types.
 pub const SERVICE_COLUMNS: [(&str, &str); 4] = [
@@ -171,6 +173,11 @@ pub struct Object {
 }
 
 impl Object {
+    /// Only such an object can be marked for deletion.
+    pub fn has_reference_key(&self) -> bool {
+        matches!(self.tables[0].group(), [key] if key.origin == REF_KEY && key.ty == ColumnType::Uuid)
+    }
+
     /// The columns that identify an entry, in the order of an [`EntryKey`].
     pub fn key_columns(&self) -> Vec<(usize, &Column)> {
         let mut columns: Vec<_> = self.tables[0].group().iter().enumerate().collect();

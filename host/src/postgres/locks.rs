@@ -39,6 +39,14 @@ pub enum Lock<'a> {
     Subscriptions,
     /// Building the indexes that handlers ask for.
     Indexes,
+    /// Starting the history of a table.
+    History(&'a str),
+    /// Keeping the views and the names of references current.
+    Views,
+    /// Keeping the monthly totals current.
+    Totals,
+    /// Reading sub-conto.
+    ExtDimensions,
     /// Shared by the transactions that replication may cancel.
     HandlerWork,
 }
@@ -63,6 +71,10 @@ impl Lock<'_> {
             Self::HandlerRun(name) => format!("run of {name}"),
             Self::Subscriptions => "subscriptions".to_owned(),
             Self::Indexes => "indexes".to_owned(),
+            Self::History(table) => format!("the history of {table}"),
+            Self::Views => "the views".to_owned(),
+            Self::Totals => "the monthly totals".to_owned(),
+            Self::ExtDimensions => "the sub-conto".to_owned(),
             Self::HandlerWork => "handlers".to_owned(),
         }
     }

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
+use super::backlog::Backlog;
 use super::gaps;
 use super::report::Status;
 use crate::handlers::control::HandlerStatus;
+use crate::jobs::JobKind;
 
 /// A process that has just started, or a standby, needs this long to take its jobs.
 const START_TIME: TimeDelta = TimeDelta::seconds(15);
@@ -14,7 +16,8 @@ const START_TIME: TimeDelta = TimeDelta::seconds(15);
 const HANDLER_START_TIME: TimeDelta = TimeDelta::seconds(60);
 /// No waiting removes these problems.
 const NEED_A_PERSON: [&str; 4] = ["old_format", "quarantine", "repair_needed", "doubt_unqueued"];
-const NEED_A_PROCESS: [&str; 4] = ["not_set_up", "source_unread", "table_unread", "load_unrun"];
+const NEED_A_PROCESS: [&str; 5] =
+    ["not_set_up", "source_unread", "table_unread", "load_unrun", "views_unrun"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum WaitState {
@@ -28,6 +31,9 @@ pub struct CatchUpWait {
     since: DateTime<Utc>,
     /// False where Pritok runs one cycle at a time, so that a process may come later.
     expects_daemon: bool,
+    /// Since when the tables have held all that the sources had.
+    copied_at: Option<DateTime<Utc>>,
+    /// Whether the views and the sub-conto have caught up too.
     has_sources: bool,
     /// Since when some work has had no process, without a break.
     unrun_since: Option<DateTime<Utc>>,
@@ -37,18 +43,31 @@ pub struct CatchUpWait {
 
 impl CatchUpWait {
     pub fn new(since: DateTime<Utc>, expects_daemon: bool) -> Self {
-        Self { since, expects_daemon, has_sources: false, unrun_since: None, handlers: HashMap::new() }
+        Self {
+            since,
+            expects_daemon,
+            copied_at: None,
+            has_sources: false,
+            unrun_since: None,
+            handlers: HashMap::new(),
+        }
     }
 
     /// A status is not read at one instant, so each stage is judged by a later status than the stage before it.
     pub fn check(&mut self, status: &Status) -> WaitState {
-        let missing =
-            if self.has_sources { self.missing_handler(status) } else { self.missing_source(status) };
-        let problem_among = |codes: [&str; 4]| {
+        let missing = match self.copied_at {
+            _ if self.has_sources => self.missing_handler(status),
+            None => self.missing_source(status).or_else(|| {
+                self.copied_at = Some(status.at);
+                Some(WaitState::Waiting("the views have not been checked".to_owned()))
+            }),
+            Some(copied_at) => missing_views(status, copied_at),
+        };
+        let problem_among = |codes: &[&str]| {
             let problem = status.problems.iter().find(|problem| codes.contains(&problem.code))?;
             Some(format!("{}. {}", problem.summary, problem.remedy))
         };
-        if let Some(reason) = problem_among(NEED_A_PERSON) {
+        if let Some(reason) = problem_among(&NEED_A_PERSON) {
             return WaitState::Impossible(reason);
         }
         let unrun = if self.has_sources {
@@ -56,7 +75,7 @@ impl CatchUpWait {
             let handler = status.handlers.iter().filter(is_unrun).find(|one| !one.has_handled(status.at));
             handler.map(|one| (format!("no process is running the handler {}", one.name), HANDLER_START_TIME))
         } else {
-            problem_among(NEED_A_PROCESS).map(|reason| (reason, START_TIME))
+            problem_among(&NEED_A_PROCESS).map(|reason| (reason, START_TIME))
         };
         self.unrun_since = unrun.as_ref().and(self.unrun_since.or(Some(status.at)));
         if let (Some((reason, limit)), Some(since), Some(_)) = (unrun, self.unrun_since, &missing)
@@ -137,6 +156,12 @@ impl CatchUpWait {
     }
 }
 
+fn missing_views(status: &Status, copied_at: DateTime<Utc>) -> Option<WaitState> {
+    let failing = status.jobs.iter().find(|job| job.kind == JobKind::Views.label() && job.error.is_some());
+    let behind = status.backlogs.iter().find(|backlog| backlog.done_until < Some(copied_at));
+    failing.and_then(|job| job.error.clone()).or(behind.map(Backlog::summary)).map(WaitState::Waiting)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -146,6 +171,7 @@ mod tests {
         let at = |seconds| DateTime::UNIX_EPOCH + TimeDelta::seconds(seconds);
         let mut wait = CatchUpWait::new(at(0), true);
         for (now, has_runner, gives_up) in [
+            (0, true, false),
             (1, true, false),
             (100, false, false),
             (159, true, false),
@@ -174,9 +200,14 @@ mod tests {
             ..HandlerStatus::default()
         };
         let mut wait = CatchUpWait::new(at(0), true);
-        for (now, first_ran, second_ran, is_done) in
-            [(1, 0, 0, false), (2, 1, 1, false), (4, 3, 3, false), (5, 3, 4, false), (7, 6, 6, true)]
-        {
+        for (now, first_ran, second_ran, is_done) in [
+            (0, 0, 0, false),
+            (1, 0, 0, false),
+            (2, 1, 1, false),
+            (4, 3, 3, false),
+            (5, 3, 4, false),
+            (7, 6, 6, true),
+        ] {
             let handlers =
                 vec![handler("second", "first", second_ran), handler("first", "source", first_ran)];
             let state = wait.check(&Status { at: at(now), handlers, ..Status::default() });

@@ -1,5 +1,6 @@
 //! How the warehouse is doing. All of it is read from the database, so every process reports the same.
 
+mod backlog;
 pub mod catch_up;
 pub mod cycle;
 mod gaps;

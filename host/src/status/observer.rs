@@ -76,8 +76,14 @@ impl Observer {
     pub async fn status(&self) -> Result<Status> {
         let mut status =
             Status { version: env!("CARGO_PKG_VERSION"), at: chrono::Utc::now(), ..Status::default() };
+        let default_schema = self.databases().await?.first().map(Database::schema).unwrap_or_default();
         for db in self.warehouses().await? {
-            with_timeout(reading::add(&mut status, db)).await?;
+            let is_filled = |filled: &&DatabaseSettings| {
+                filled.schema.as_deref().unwrap_or(default_schema) == db.schema()
+            };
+            let expects_views =
+                self.settings.filled().find(is_filled).is_some_and(DatabaseSettings::has_views);
+            with_timeout(reading::add(&mut status, db, expects_views)).await?;
             for source in self.servers_of(db) {
                 with_timeout(reading::add_tables(&mut status, db, source)).await?;
             }
@@ -91,7 +97,6 @@ impl Observer {
                 status.old_format.insert(db.schema().to_owned());
             }
         }
-        let default_schema = self.databases().await?.first().map(Database::schema).unwrap_or_default();
         reading::add_configured(&mut status, &self.settings, default_schema);
         let filled = self.settings.filled().map(|filled| filled.schema.as_deref().unwrap_or(default_schema));
         let is_new =

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::backlog::Backlog;
 use super::gaps;
 use super::report::{
     ExchangeStatus, Finding, Level, NAMES_SHOWN, Problem, SqlServerTable, Status, listed, short_duration,
@@ -66,6 +67,9 @@ pub fn find(status: &Status, expects_daemon: bool) -> Vec<Problem> {
         let names = listed(&Vec::from_iter(tables.iter().map(|table| table.state.source_table.as_str())));
         add(schema, &names, error, Some(of_tables(&tables, &names, error.is_some(), is_unread)));
     }
+    for backlog in &status.backlogs {
+        add(&backlog.schema, backlog.register.as_deref().unwrap_or("views"), None, of_backlog(backlog));
+    }
     for handler in &status.handlers {
         let detail = handler.last_error.as_ref().or(handler.doubt.as_ref());
         add(&handler.schema, &handler.name, detail, of_handler(handler, expects_daemon));
@@ -119,6 +123,25 @@ fn of_taken_node(source: &ExchangeStatus) -> Option<Finding> {
         format!("Something else had read the node of {} up to package {}", source.plan, source.taken_at_no?);
     let remedy = "If another warehouse still reads it, stop one of the two, and load the other again. Then run `pritok accept`.";
     Some((Level::Warning, "node_was_read", summary, remedy))
+}
+
+fn of_backlog(backlog: &Backlog) -> Option<Finding> {
+    let (code, remedy) = match (&backlog.register, backlog.has_runner) {
+        (None, false) => (
+            "views_unrun",
+            "Start `pritok` with views = true, or run `pritok views update`. If you no longer use them, run `pritok views drop`.",
+        ),
+        (Some(_), false) => (
+            "views_unrun",
+            "Start `pritok` with the register in ext_dimensions, or run `pritok views update`.",
+        ),
+        (Some(_), true) if backlog.is_long => (
+            "ext_dimensions_behind",
+            "Until then, the views show NULL for them. If this lasts, the stored entries differ from 1C: run `pritok verify`.",
+        ),
+        _ => return None,
+    };
+    Some((Level::Warning, code, backlog.summary(), remedy))
 }
 
 /// The sources and handlers whose data is older than `limit` seconds.
@@ -181,8 +204,7 @@ fn of_handler(handler: &HandlerStatus, expects_daemon: bool) -> Option<Finding> 
         (Level::Warning, "handler_unrun", format!("No process is running the handler {name}"), remedy)
     } else if !handler.waiting_for.is_empty() {
         let summary = format!("The handler {name} is waiting for {}", handler.waiting_for.join(", "));
-        let remedy =
-            "A table appears with its object's first change or full load. `pritok doctor` checks the names.";
+        let remedy = "A table appears with its object's first change or full load, and its view also needs views = true. `pritok doctor` checks the names.";
         (Level::Warning, "handler_waiting", summary, remedy)
     } else if handler.last_error.is_some() {
         let remedy =

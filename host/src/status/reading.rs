@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
 
+use super::backlog;
 use super::report::{
     DataState, DataStatus, ExchangeStatus, LoadState, ObjectStatus, SqlServerTable, Status, is_stale,
 };
@@ -40,7 +41,7 @@ const QUARANTINE: &str = "
          JOIN pritok_quarantine ON id = last_id
     ORDER BY waiting.object";
 
-pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
+pub async fn add(status: &mut Status, db: &Database, expects_views: bool) -> Result<()> {
     status.at = sqlx::query_scalar("SELECT now()").fetch_one(db.pool()).await?;
     let held = HeldLeases::read(db).await?;
     status.jobs.extend(rows(db, JOBS).await?);
@@ -61,6 +62,7 @@ pub async fn add(status: &mut Status, db: &Database) -> Result<()> {
         }
         status.handlers.push(handler);
     }
+    status.backlogs.extend(backlog::read(db, &held, expects_views).await?);
     status.quarantine.extend(rows(db, QUARANTINE).await?);
     if locks::is_held(db, Lock::LoadQueue).await? {
         status.with_loader.insert(db.schema().to_owned());

@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::backlog::Backlog;
 use crate::handlers::control::HandlerStatus;
 use crate::jobs::JobKind;
 use crate::jobs::health::JobHealth;
@@ -42,6 +43,8 @@ pub struct Status {
     /// The schemas whose queued loads some process runs.
     #[serde(skip)]
     pub with_loader: BTreeSet<String>,
+    #[serde(skip)]
+    pub backlogs: Vec<Backlog>,
     #[serde(skip)]
     pub lock_waits: Vec<LockWait>,
 }

@@ -1,6 +1,7 @@
 //! `pritok_arrivals`: a temporary table with a row for each entry of a batch. A writer joins its own
 //! records to it, and sets `skipped` for the entries that must not be merged.
 
+use chrono::{DateTime, Utc};
 use sqlx::{Executor, PgConnection};
 
 use super::batch::Batch;
@@ -9,11 +10,14 @@ use crate::error::Result;
 pub(super) async fn create(tx: &mut PgConnection, batch: &Batch) -> Result<()> {
     tx.execute(
         r#"CREATE TEMP TABLE pritok_arrivals (
-               entry integer, object text COLLATE "C", key text[] COLLATE "C", error text,
+               entry integer, object text COLLATE "C", key text[] COLLATE "C", error text, marked_lines text[],
                skipped boolean DEFAULT false) ON COMMIT DROP"#,
     )
     .await?;
-    batch.spool.copy_into(tx, batch.arrivals, "pritok_arrivals (entry, object, key, error)").await
+    batch
+        .spool
+        .copy_into(tx, batch.arrivals, "pritok_arrivals (entry, object, key, error, marked_lines)")
+        .await
 }
 
 pub async fn count_unskipped(tx: &mut PgConnection) -> Result<u64> {
@@ -40,6 +44,21 @@ pub(super) async fn skipped(tx: &mut PgConnection, batch: &Batch) -> Result<Entr
     let mut set = vec![0; words.iter().map(|(at, _)| *at as usize + 1).max().unwrap_or(0)];
     words.into_iter().for_each(|(at, word)| set[at as usize] = word.cast_unsigned());
     Ok(EntrySet(set))
+}
+
+/// After the merge, records what the tables cannot show: which entries are only marked for deletion, and which have
+/// arrived for a job that follows their object. Returns the tables in which that changes the rows that count.
+pub(super) async fn record(
+    tx: &mut PgConnection,
+    batch: &Batch,
+    stamp: DateTime<Utc>,
+) -> Result<Vec<String>> {
+    let tables = batch.objects.iter().filter(|object| object.has_reference_key()).flat_map(|object| {
+        object.tables.iter().zip(1..).map(|(table, place)| (&object.name, place, &table.name))
+    });
+    let (objects, places, names): (Vec<_>, Vec<i32>, Vec<_>) = tables.collect();
+    let record = sqlx::query_scalar(include_str!("arrivals.sql")).persistent(false);
+    Ok(record.bind(objects).bind(places).bind(names).bind(stamp).fetch_all(tx).await?)
 }
 
 /// Numbers of a batch's entries, with one bit for each.

@@ -3,24 +3,26 @@
 use chrono::NaiveDateTime;
 
 use super::merge::unmarked;
-use crate::model::quote::ident;
-use crate::model::{Object, Period, Role, TIME_FORMAT, Table, as_text};
+use crate::model::quote::{ident, literal};
+use crate::model::{Object, Period, REF_KEY, Role, TIME_FORMAT, Table, as_text};
 use crate::postgres::Database;
 
-/// A query for the `key` of each group that has a row which deleting the entry would change, lies
+/// A query for the `key` of each group that is not known to be deleted, lies
 /// in the period, and meets `condition`. The alias of the rows is `t`.
 pub fn existing(db: &Database, object: &Object, period: &Period, condition: &str) -> String {
     // Only the object's own table has the date. A whole load also finds parts left without an owner.
     let tables = if period.is_whole() { &object.tables[..] } else { &object.tables[..1] };
-    let keys = tables.iter().map(|table| {
-        format!(
-            "SELECT {} AS key FROM {} t WHERE {} AND {condition}{}",
-            entry_key(object, table),
-            db.relation(&table.name),
-            unmarked(&table.value_names(|role| role == Role::Resource)),
-            within(table, period)
-        )
-    });
+    let keys_where = |table: &Table, test: String| {
+        let (key, relation) = (entry_key(object, table), db.relation(&table.name));
+        format!("SELECT {key} AS key FROM {relation} t WHERE {test} AND {condition}{}", within(table, period))
+    };
+    let keys = tables
+        .iter()
+        .map(|table| keys_where(table, unmarked(&table.value_names(|role| role == Role::Resource))));
+    let keys = keys.chain(object.has_reference_key().then(|| {
+        let marked = "SELECT ref FROM pritok_marked_rows WHERE lines > 0 AND table_name =";
+        keys_where(&tables[0], format!("t.{} IN ({marked} {})", ident(REF_KEY), literal(&tables[0].name)))
+    }));
     format!("SELECT DISTINCT key FROM ({}) rows", keys.collect::<Vec<_>>().join(" UNION ALL "))
 }
 

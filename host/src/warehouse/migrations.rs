@@ -22,6 +22,11 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("migrations/0002_completeness.sql"),
         include_str!("migrations/0002_marts.sql")
     ),
+    concat!(
+        include_str!("migrations/0003_marked_rows.sql"),
+        include_str!("migrations/0003_history.sql"),
+        include_str!("migrations/0003_views.sql")
+    ),
 ];
 
 pub async fn begin<'c>(db: &Database, conn: &'c mut PgConnection) -> Result<Transaction<'c, Postgres>> {

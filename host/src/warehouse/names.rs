@@ -100,6 +100,14 @@ pub async fn of_tables(conn: &mut PgConnection) -> Result<NameScope> {
     of_scope(conn, TABLES).await
 }
 
+/// The 1C names that begin with this text, each with the name of its table.
+pub async fn of_tables_starting(conn: &mut PgConnection, beginning: &str) -> Result<Vec<(String, String)>> {
+    let found = sqlx::query_as(
+        "SELECT origin, name FROM pritok_names WHERE scope = $1 AND starts_with(origin, $2) ORDER BY 1",
+    );
+    Ok(found.bind(TABLES).bind(beginning).fetch_all(conn).await?)
+}
+
 /// The names that the columns of a table from SQL Server have been given.
 pub async fn of_target(conn: &mut PgConnection, target: &str) -> Result<NameScope> {
     of_scope(conn, &target_scope(target)).await
@@ -121,7 +129,8 @@ fn target_scope(target: &str) -> String {
     format!("sqlserver:{target}")
 }
 
-async fn of_scope(conn: &mut PgConnection, scope: &str) -> Result<NameScope> {
+/// The scope of the columns of a table from 1C is its 1C name.
+pub async fn of_scope(conn: &mut PgConnection, scope: &str) -> Result<NameScope> {
     let stored = sqlx::query_as("SELECT origin, name FROM pritok_names WHERE scope = $1");
     let mut names = NameScope::default();
     for (origin, name) in stored.bind(scope).fetch_all(conn).await? {

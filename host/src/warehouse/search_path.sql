@@ -5,7 +5,8 @@ DECLARE
 BEGIN
     FOR function IN
         SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-        WHERE nspname = current_schema() AND proname IN ('pritok_commit_run', 'pritok_tally', 'pritok_tally_log')
+        WHERE nspname = current_schema()
+          AND proname IN ('pritok_commit_run', 'pritok_tally', 'pritok_tally_log', 'pritok_keep_version', 'pritok_totals_until')
           AND proconfig IS DISTINCT FROM ARRAY[format('search_path=%I, pg_temp', nspname)]
     LOOP
         EXECUTE format('ALTER FUNCTION %s SET search_path = %I, pg_temp', function, current_schema());

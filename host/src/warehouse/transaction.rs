@@ -62,6 +62,9 @@ impl WriteTransaction {
     pub async fn merge(&mut self, tx: &mut PgConnection, input: MergeInput<'_>) -> Result<Vec<Merged>> {
         let stamp = self.stamp(tx).await?;
         let merged = merge::run(&self.db, tx, input, stamp).await?;
+        if let MergeInput::Batch { batch, .. } = input {
+            self.changed_tables.extend(arrivals::record(tx, batch, stamp).await?);
+        }
         for table in &merged {
             self.record(&table.name, table.counts);
         }
@@ -72,8 +75,11 @@ impl WriteTransaction {
     /// A writer needs it only to fill a new table, where there is nothing to merge with.
     pub async fn stamp(&self, tx: &mut PgConnection) -> Result<DateTime<Utc>> {
         let registered_at = self.registration.as_ref().map(|registration| registration.started_at);
-        let stamp = sqlx::query_scalar("SELECT greatest(clock_timestamp(), $1)").bind(registered_at);
-        Ok(stamp.fetch_one(tx).await?)
+        // The history of a table reads the setting, since a deleted row has no stamp.
+        let stamp = sqlx::query_scalar(
+            "SELECT set_config('pritok.stamp', greatest(clock_timestamp(), $1)::text, true)::timestamptz",
+        );
+        Ok(stamp.bind(registered_at).fetch_one(tx).await?)
     }
 
     pub fn record(&mut self, table: &str, counts: Counts) {

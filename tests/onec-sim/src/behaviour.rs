@@ -82,6 +82,32 @@ pub struct Behaviour {
     /// The base is on SQL Server with no date offset: a filter with a year before 1753 gives 500.
     /// Default: off.
     pub sql_server_dates: bool,
+    /// What `$skip` does in a virtual table. Default: it is refused.
+    pub virtual_paging: VirtualPaging,
+    /// What a filter by recorder does in a virtual table. Default: it works.
+    pub recorder_filter: RecorderFilter,
+    /// A virtual table of more rows makes 1C run out of memory. Default: no limit.
+    pub max_virtual_rows: Option<usize>,
+}
+
+/// Reports differ on this. In both cases `$top` and `Top` take arbitrary rows, and no order is followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VirtualPaging {
+    /// `$skip` gives 400.
+    Refused,
+    /// `$skip` is accepted, and pages repeat some rows and lose others.
+    LosesRows,
+}
+
+/// Reports differ on this too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecorderFilter {
+    /// With `cast`, it gives exactly that recorder's rows.
+    Works,
+    /// It gives 500.
+    Fails,
+    /// It gives 200 with no rows.
+    FindsNothing,
 }
 
 impl Default for Behaviour {
@@ -108,6 +134,9 @@ impl Default for Behaviour {
             page_cap: None,
             short_page_every: None,
             sql_server_dates: false,
+            virtual_paging: VirtualPaging::Refused,
+            recorder_filter: RecorderFilter::Works,
+            max_virtual_rows: None,
         }
     }
 }

@@ -35,14 +35,14 @@ mod table;
 mod tls;
 mod transfer;
 
-pub use behaviour::{Behaviour, CALL_MEMORY_LIMIT, DEFAULT_NODE, Options};
+pub use behaviour::{Behaviour, CALL_MEMORY_LIMIT, DEFAULT_NODE, Options, RecorderFilter, VirtualPaging};
 pub use config::{Config, Plan};
 pub use exchange::Counters;
 pub use fault::{Fault, Gate};
 pub use field::Kind;
 pub use node::Node;
 pub use object::Object;
-pub use reading::Restriction;
+pub use reading::{Restriction, VirtualRow};
 pub use record::{EMPTY_DATE, EMPTY_GUID, Record, guid};
 pub use reply::ErrorBody;
 pub use request::{LoggedRequest, RequestKind};

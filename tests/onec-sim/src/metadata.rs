@@ -7,6 +7,7 @@ use crate::exchange::plan_layout;
 use crate::field::{Field, Kind, Role};
 use crate::layout::{Layout, RECORD_SET, recorder_kind};
 use crate::object::{Class, Object};
+use crate::reading::SLOTS;
 
 const PERIODS: [&str; 11] =
     ["", "Second", "Minute", "Hour", "Day", "Week", "TenDays", "Month", "Quarter", "HalfYear", "Year"];
@@ -191,8 +192,12 @@ fn virtual_tables(register: &Object) -> Vec<(&'static str, &'static str, Vec<Fie
             ]
         }
         Class::Accounting => {
+            let slots =
+                (1..=SLOTS).map(|slot| Field::attribute(&format!("ExtDimension{slot}"), Kind::Composite));
+            let mut balance = balance(&["Balance", "BalanceDr", "BalanceCr"]);
+            balance.2.extend(slots);
             let mut tables = vec![
-                balance(&["Balance", "BalanceDr", "BalanceCr"]),
+                balance,
                 ("Turnover", "Turnovers", over_time(&["Turnover", "TurnoverDr", "TurnoverCr"])),
             ];
             if register.fields.iter().any(|field| field.split) {

@@ -75,6 +75,16 @@ impl Record {
         self.composite(name, &format!("StandardODATA.{object}"), guid)
     }
 
+    /// Gives an accounting entry a sub-conto, which only `RecordsWithExtDimensions` sends. `slot` is such as `Dr1`, or `1`
+    /// where an entry has one side.
+    pub fn ext_dimension(self, slot: &str, kind: &str, type_name: &str, value: &str) -> Self {
+        self.set(&format!("ExtDimensionType{slot}_Key"), kind).composite(
+            &format!("ExtDimension{slot}"),
+            type_name,
+            value,
+        )
+    }
+
     /// Replaces a table part. Rows without a `LineNumber` get that of their place.
     pub fn part(mut self, name: &str, rows: impl IntoIterator<Item = Record>) -> Self {
         let number = |(row, line): (Record, u64)| {

@@ -9,6 +9,8 @@ use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+use crate::reading::virtual_tables::FUNCTIONS;
+
 pub(crate) const ROOT_PATH: &str = "/base/odata/standard.odata";
 
 /// What a request asks for. A test chooses by it which requests get a fault.
@@ -30,6 +32,8 @@ pub enum RequestKind {
     KeyLookup,
     /// `$count`.
     Count,
+    /// A register's balances, turnovers, slice or entries with sub-conto.
+    VirtualTable,
     /// The service document, or a path outside the OData root.
     Other,
 }
@@ -109,6 +113,9 @@ impl Request {
             }
             plan if plan.starts_with("ExchangePlan_") => RequestKind::Nodes,
             set if set.ends_with("/$count") => RequestKind::Count,
+            set if set.split(['/', '(']).nth(1).is_some_and(|name| FUNCTIONS.contains(&name)) => {
+                RequestKind::VirtualTable
+            }
             set if set.contains('(') || names_keys => RequestKind::KeyLookup,
             _ => RequestKind::Page,
         }

@@ -14,7 +14,7 @@ const IIS_SEGMENT_CHARS: usize = 260;
 const APACHE_LINE_BYTES: usize = 8190;
 
 pub(crate) fn answer(shared: &Shared, request: &Request) -> Reply {
-    if request.kind() == RequestKind::Page
+    if matches!(request.kind(), RequestKind::Page | RequestKind::VirtualTable)
         && let Some(hook) = shared.before_page.lock().as_mut()
     {
         hook(&request.logged());

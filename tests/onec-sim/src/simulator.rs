@@ -16,6 +16,7 @@ use crate::generate;
 use crate::node::Node;
 use crate::object::Object;
 use crate::reading::Restriction;
+use crate::reading::{VirtualRow, virtual_tables};
 use crate::record::Record;
 use crate::replay::Recordings;
 use crate::request::{LoggedRequest, ROOT_PATH, RequestKind};
@@ -187,6 +188,13 @@ impl Simulator {
         self.shared.base.lock().delete(object, identity, false);
     }
 
+    /// What 1C computes for a function such as `Balance`. `moments` are its arguments, such as `Period`.
+    pub fn virtual_table(&self, register: &str, function: &str, moments: &[(&str, &str)]) -> Vec<VirtualRow> {
+        let (base, moments) = (self.shared.base.lock(), moments.iter().copied().collect());
+        let rows = virtual_tables::rows(&base, base.table(register), function, &moments, &|_| true);
+        rows.unwrap_or_else(|_| panic!("{register} has no {function} with {moments:?}"))
+    }
+
     /// The full names of all objects, sorted.
     pub fn objects(&self) -> Vec<String> {
         self.shared.base.lock().tables.keys().cloned().collect()
@@ -240,8 +248,8 @@ impl Simulator {
 
 /// Reads of entity sets.
 impl Simulator {
-    /// Runs `hook` just before each page is read, so that it can change data between pages. It may use
-    /// the simulator, but not to set another hook.
+    /// Runs `hook` just before each page or virtual table is read, so that it can change data between them.
+    /// It may use the simulator, but not to set another hook.
     pub fn before_page(&self, mut hook: impl FnMut(&Simulator, &LoggedRequest) + Send + 'static) {
         // Weak, or the simulator would keep itself running.
         let (shared, endpoint) = (Arc::downgrade(&self.shared), Arc::downgrade(&self.endpoint));

@@ -31,7 +31,13 @@ pub struct Relation {
     pub kind: RelationKind,
     pub columns: Vec<String>,
     pub key: Vec<String>,
+    /// The primary key is among them.
+    pub unique_keys: Vec<Vec<String>>,
     pub version: String,
+    /// Pritok keeps this view, so it leaves out the deleted rows by itself.
+    pub is_generated: bool,
+    /// The view whose query is read. A view over monthly totals has another one that gives the same rows.
+    defined_by: u32,
     /// The parsed query of a view, as `pg_rewrite` stores it.
     tree: Option<String>,
     /// Of a view, as PostgreSQL prints it.
@@ -100,7 +106,7 @@ impl Dependencies {
             .await?;
         for view in relations.iter_mut().filter(|relation| relation.kind == RelationKind::View) {
             let definition = sqlx::query_scalar("SELECT coalesce(pg_get_viewdef($1::bigint::oid), '')");
-            view.definition = definition.bind(i64::from(view.oid)).fetch_one(&mut *conn).await?;
+            view.definition = definition.bind(i64::from(view.defined_by)).fetch_one(&mut *conn).await?;
         }
         run(conn, "SET LOCAL quote_all_identifiers = off".to_owned()).await?;
         Ok(Self { relations, functions })
@@ -109,6 +115,13 @@ impl Dependencies {
     /// Whether the parsed form of the query, or of one of its views, has this text.
     pub fn has_node(&self, text: &str) -> bool {
         self.relations.iter().filter_map(|relation| relation.tree.as_deref()).any(|tree| tree.contains(text))
+    }
+
+    /// Whether a view that Pritok does not keep reads the table.
+    pub fn is_read_by_user(&self, table: &Relation) -> bool {
+        let trees =
+            self.relations.iter().filter(|view| !view.is_generated).filter_map(|view| view.tree.as_deref());
+        trees.flat_map(|tree| numbers_after(tree, &[":relid"])).any(|oid| oid == table.oid)
     }
 
     pub fn reads_flag_of(&self, table: &Relation) -> bool {
@@ -124,7 +137,9 @@ async fn read_relations(conn: &mut PgConnection, oids: &[i64]) -> Result<Vec<Rel
                           ORDER BY attnum) AS columns,
                     ARRAY(SELECT attname FROM pg_constraint, unnest(conkey) WITH ORDINALITY AS keys (number, place), pg_attribute
                           WHERE (conrelid, contype, attrelid, attnum) = (c.oid, 'p', c.oid, number) ORDER BY place) AS key,
-                    r.ev_action::text AS tree,
+                    (SELECT coalesce(json_agg(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY(conkey))), '[]')
+                     FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'u') AND NOT condeferrable) AS unique_keys,
+                    r.ev_action::text AS tree, generated.name IS NOT NULL AS is_generated, coalesce(ev_class, c.oid)::bigint AS defined_by,
                     ARRAY(SELECT attrelid::bigint FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
                           WHERE (classid, objid) = ('pg_rewrite'::regclass, r.oid) AND attname = '{IS_DELETED}') AS flags_read
              FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -134,12 +149,17 @@ async fn read_relations(conn: &mut PgConnection, oids: &[i64]) -> Result<Vec<Rel
                       WHEN relkind = 'v' THEN 'view'
                       WHEN nspname = current_schema() AND relkind IN ('r', 'p')
                            AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'merged_on')
-                           AND EXISTS (SELECT FROM pritok_names WHERE (scope, name) = ('', relname) OR scope = 'sqlserver:' || relname)
+                           AND (relname IN ('pritok_marked_rows', 'pritok_reference_names')
+                                OR EXISTS (SELECT FROM pritok_names WHERE (scope, name) = ('', relname) OR scope = 'sqlserver:' || relname))
                           THEN 'replicated'
                       WHEN EXISTS (SELECT FROM handlers_1c WHERE concat_ws('.', nullif(nspname, current_schema()), relname) = ANY(writes_to))
                           THEN 'of_plugin'
                       ELSE 'foreign' END AS kind) kinds
-                  LEFT JOIN pg_rewrite r ON kind = 'view' AND ev_class = c.oid AND rulename = '_RETURN'
+                  LEFT JOIN pritok_views generated ON (schema_name, generated.name, arguments, object_id) = (nspname, relname, '', c.oid)
+                  LEFT JOIN pg_rewrite r ON kind = 'view' AND rulename = '_RETURN' AND ev_class = coalesce((
+                      SELECT same.oid FROM pg_class same WHERE same.oid = to_regclass(quote_ident(same_as))
+                        AND ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = same.oid ORDER BY attnum)
+                            = ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum)), c.oid)
              WHERE c.oid = ANY($1::bigint[]::oid[]) ORDER BY nspname, relname) found"
     );
     let found: Vec<Json<Relation>> =

@@ -21,6 +21,7 @@ use crate::handlers::{Schemas, failure};
 use crate::model::quote::{ident, literal};
 use crate::model::{IS_DELETED, sha256};
 use crate::postgres::run;
+use crate::warehouse::marked::MARKED_ROWS;
 
 const VIEW: &str = "pg_temp.pritok_query";
 
@@ -83,6 +84,14 @@ async fn resolve_in_savepoint(
             wanted.map(|relation| schemas.signal_name(&relation.schema, &relation.name)),
         ))
     };
+    // A plan leaves out the joins that it does not need. A change of `pritok_marked_rows` is signalled for its table.
+    let sources = plan.as_ref().ok().map(Plan::outside_sources).filter(|sources| !sources.is_empty());
+    let is_read = |relation: &Relation| {
+        let name = schemas.signal_name(&relation.schema, &relation.name);
+        let is_among = |sources: &BTreeSet<Source>| sources.contains(&Source::Table(name.clone()));
+        name != MARKED_ROWS
+            && (relation.kind != RelationKind::Replicated || sources.as_ref().is_none_or(is_among))
+    };
     // `SELECT *` reads the flag too, but does not test it.
     let names_flag =
         statement.has_word(IS_DELETED) || relations.iter().any(|view| view.definition.contains(IS_DELETED));
@@ -96,9 +105,13 @@ async fn resolve_in_savepoint(
     let text = if needs_timetable_for.is_some() { &statement.text } else { &own.definition };
     Ok(Resolved {
         digest: sha256(format!("{:?}", (text, views, bodies, &columns, &plan))),
-        on: names(&|relation| !matches!(relation.kind, RelationKind::View | RelationKind::Foreign)),
+        on: names(&|relation| {
+            !matches!(relation.kind, RelationKind::View | RelationKind::Foreign) && is_read(relation)
+        }),
         tables: names(&|relation| relation.kind != RelationKind::View),
-        unfiltered: names(&|table| has_flag(table) && !(names_flag && used.reads_flag_of(table))),
+        unfiltered: names(&|table| {
+            has_flag(table) && used.is_read_by_user(table) && !(names_flag && used.reads_flag_of(table))
+        }),
         watched: Watched {
             relations: relations
                 .iter()
@@ -167,6 +180,11 @@ fn known(used: &Dependencies, schemas: &Schemas) -> Known {
     let aggregates = used.functions.iter().filter(|function| function.is_aggregate);
     Known {
         relations: relations.collect(),
+        unique_keys: used
+            .relations
+            .iter()
+            .map(|it| ((it.schema.clone(), it.name.clone()), it.unique_keys.clone()))
+            .collect(),
         aggregates: aggregates.map(|function| function.name.clone()).collect(),
     }
 }

@@ -11,8 +11,8 @@ use super::plan::{Branch, Plan, Source, Stage};
 use super::sql::rows::RowsTable;
 use super::sql::{self, Context, group, join, value_names};
 use crate::error::Result;
-use crate::handlers::indexes;
 use crate::postgres::run;
+use crate::warehouse::indexes;
 
 pub fn rows_of_stage(context: &Context<'_>, stage: &Stage) -> RowsTable {
     RowsTable { relation: context.state(stage.table), columns: value_names(stage.width) }

@@ -157,10 +157,11 @@ impl Base {
         let Some((metadata, unsaved_at)) = latest else { return Ok(()) };
         state::metadata::save_widened(conn, &metadata.widened).await?;
         let Some(read_at) = unsaved_at else { return Ok(()) };
-        let bytes = tokio::task::spawn_blocking(move || metadata.to_bytes()).await?;
+        let types = metadata.clone();
+        let bytes = tokio::task::spawn_blocking(move || types.to_bytes()).await?;
         let bytes =
             bytes.map_err(|error| Error::wrap(ErrorKind::Internal, "cannot compress $metadata", error))?;
-        state::metadata::save(conn, read_at, &bytes).await?;
+        state::metadata::save(conn, read_at, &bytes, &metadata).await?;
         if let Some(cached) = self.cache.lock().await.as_mut() {
             cached.unsaved_at.take_if(|unsaved_at| *unsaved_at == read_at);
         }
@@ -262,7 +263,7 @@ impl Base {
     }
 
     /// Whether 1C as a whole is down, or refuses all logins.
-    pub(super) async fn is_down(&self) -> bool {
+    pub async fn is_down(&self) -> bool {
         use ErrorKind::*;
         let Err(failure) = self.client.fetch(&Request::get("")).await else { return false };
         let no_connection = [OnecUnreachable, ProxyFailed, ProxyRefused, OnecOldTls, OnecCertificate];

@@ -11,6 +11,7 @@ mod error_reply;
 mod excerpt;
 pub mod exchange;
 mod exclusions;
+pub mod ext_dimensions;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod identity;
@@ -31,6 +32,7 @@ pub mod state;
 pub mod subject;
 pub mod takeover;
 pub mod verify;
+pub mod virtual_table;
 mod xml;
 
 pub use base::{Base, METADATA_ADVICE};

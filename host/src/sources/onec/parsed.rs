@@ -95,6 +95,7 @@ impl<'a> ParsedReply<'a> {
                 }
                 Readiness::Ready => {
                     self.base.describe(conn, &self.rules.metadata, &self.feed.batch.objects).await?;
+                    schema::keep_history(db, conn, &self.feed.batch.objects, &self.rules.metadata).await?;
                     match transaction(conn, &self.feed.batch).await {
                         Ok(outcome) => return Ok((self.feed.batch, outcome)),
                         Err(error) => self.refuse_oversized(db, conn, error).await?,

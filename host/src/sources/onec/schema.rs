@@ -15,7 +15,7 @@ use crate::postgres::{Database, run};
 use crate::warehouse::schema::catalog::{self, StoredTable};
 use crate::warehouse::schema::ddl::{self, Altered};
 use crate::warehouse::schema::{Alteration, SchemaChange};
-use crate::warehouse::{names, table_names};
+use crate::warehouse::{history, names, table_names};
 
 pub enum Readiness {
     Ready,
@@ -49,6 +49,31 @@ pub async fn fit(
         }
     }
     Ok(Readiness::Ready)
+}
+
+/// Call it between [`fit`] and the write.
+pub async fn keep_history(
+    db: &Database,
+    conn: &mut PgConnection,
+    objects: &[Object],
+    metadata: &Metadata,
+) -> Result<()> {
+    let listed = &db.settings().history;
+    for object in objects.iter().filter(|_| !listed.is_empty()) {
+        let is_listed = |table: &&Table| listed.has(&table.origin, &table.name);
+        let has_owner = is_listed(&&object.tables[0]);
+        for table in object.tables.iter().filter(|table| has_owner || is_listed(table)) {
+            let (fields, mut excluded) = (metadata.exclusions.fields_of(&table.origin), Vec::new());
+            if !metadata.exclusions.is_empty() {
+                let stored = names::of_scope(conn, &table.origin).await?;
+                excluded.extend(
+                    stored.iter().filter(|(origin, _)| fields.has(origin)).map(|(_, name)| name.to_owned()),
+                );
+            }
+            history::keep(db, conn, &table.name, Some(&excluded)).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives the tables that an earlier tool made all their declared columns. A change to their data waits until rows arrive.

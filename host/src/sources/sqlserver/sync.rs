@@ -161,6 +161,9 @@ async fn run(
     let target = TargetTable::inspect(db, conn, &layout).await?;
     let found = target.fit(conn, &tables).await.map_err(|error| error.during("changing the table"))?;
     names::keep_of_target(conn, &layout.table).await?;
+    if target.existing.is_some() {
+        target.keep_history(conn).await?;
+    }
 
     let mut state = tables.read(conn, &layout.table.name).await?;
     let key_is_checked = state.fingerprint.as_ref().is_some_and(|stored| stored.ends_with(KEY_CHECKED));

@@ -12,10 +12,10 @@ use crate::model::{
     COMMON_SERVICE_COLUMNS, INSERTED_ON, IS_DELETED, MERGED_ON, MESSAGE_NO, Table, with_suffix,
 };
 use crate::postgres::{Database, run};
-use crate::warehouse::names;
 use crate::warehouse::schema::catalog::{self, StoredTable};
 use crate::warehouse::schema::ddl::{self, Altered};
 use crate::warehouse::schema::{Alteration, SchemaChange, publication};
+use crate::warehouse::{history, names};
 
 /// The target table as it is in the warehouse, and the features of that database.
 pub struct TargetTable<'a> {
@@ -126,7 +126,19 @@ impl<'a> TargetTable<'a> {
     /// The table of a first load, in that load's transaction.
     pub async fn create_bare(&self, tx: &mut PgConnection) -> Result<()> {
         ddl::create_bare(self.db, tx, &self.layout.table, self.service_columns()).await?;
-        self.partition(tx).await
+        self.partition(tx).await?;
+        self.keep_history(tx).await
+    }
+
+    pub async fn keep_history(&self, conn: &mut PgConnection) -> Result<()> {
+        let Table { origin, name, .. } = &self.layout.table;
+        if !self.db.settings().history.has(origin, name) {
+            return Ok(());
+        }
+        let mut names = names::of_target(conn, name).await?;
+        let excluded: Vec<_> =
+            self.layout.excluded.iter().map(|column| names.verbatim_name(column)).collect();
+        history::keep(self.db, conn, name, Some(&excluded)).await
     }
 
     pub async fn index(&self, tx: &mut PgConnection) -> Result<()> {

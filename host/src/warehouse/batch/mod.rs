@@ -133,7 +133,7 @@ impl Batch {
 
     /// Ends the current entry, keeping its rows.
     pub fn accept(&mut self, object: &Object, group: &Group) -> io::Result<()> {
-        let entry = self.add_arrival(&object.name, Some(&group.key), None)?;
+        let entry = self.next_entry();
         let position = self.position(object);
         let hash = FxBuildHasher.hash_one((position, &group.key));
         if let Some(hashes) = &mut self.key_hashes
@@ -142,7 +142,11 @@ impl Batch {
             self.key_hashes = None;
         }
         let (spool, tables) = (&mut self.spool, &mut self.rows[position]);
+        let mut marked_lines = vec![0_u32; if group.is_deleted { tables.len() } else { 0 }];
         self.current_entry.drain(|head, fields, size| {
+            if let Some(lines) = marked_lines.get_mut(head.table) {
+                *lines += u32::from(head.kind == RowKind::Present);
+            }
             tables[head.table].has_gone |= head.kind == RowKind::Gone;
             spool.append(tables[head.table].stream, |out| {
                 copy::row(out, 3 + object.tables[head.table].columns.len());
@@ -154,13 +158,15 @@ impl Batch {
                 out.resize(start + size, 0);
                 fields.read_exact(&mut out[start..])
             })
-        })
+        })?;
+        self.add_arrival(&object.name, Some(&group.key), None, &marked_lines)
     }
 
     /// Ends the current entry, dropping its rows and keeping its bytes.
     pub fn reject(&mut self, reject: Reject, mut bytes: impl Read) -> io::Result<()> {
         self.current_entry.clear();
-        let entry = self.add_arrival(&reject.object, reject.key.as_ref(), Some(&reject.reason))?;
+        let entry = self.next_entry();
+        self.add_arrival(&reject.object, reject.key.as_ref(), Some(&reject.reason), &[])?;
         self.rejected += 1;
         if self.rejected_objects.len() < MAX_REJECTED_OBJECTS {
             self.rejected_objects.insert(reject.object.clone());
@@ -184,26 +190,34 @@ impl Batch {
     }
 
     /// Numbers the entry, from 1, and returns that number as an integer's binary form.
+    fn next_entry(&mut self) -> [u8; 4] {
+        self.entries += 1;
+        self.entries.to_be_bytes()
+    }
+
+    /// `marked_lines` are its rows in each table, if it is marked for deletion.
     fn add_arrival(
         &mut self,
         object: &str,
         key: Option<&EntryKey>,
         error: Option<&str>,
-    ) -> io::Result<[u8; 4]> {
-        self.entries += 1;
-        let entry = self.entries.to_be_bytes();
+        marked_lines: &[u32],
+    ) -> io::Result<()> {
+        let (entry, marked_lines) =
+            (self.entries.to_be_bytes(), Vec::from_iter(marked_lines.iter().map(u32::to_string)));
         self.spool.append(self.arrivals, |out| {
-            copy::row(out, 4);
+            copy::row(out, 5);
             copy::bytes(out, &entry);
             copy::bytes(out, object.as_bytes());
-            match key {
-                Some(key) => copy::text_array(out, key),
+            let array = |out: &mut Vec<u8>, items: Option<&Vec<String>>| match items {
+                Some(items) => copy::text_array(out, items),
                 None => copy::null(out),
-            }
+            };
+            array(out, key);
             copy::optional_text(out, error);
+            array(out, Some(&marked_lines).filter(|lines| !lines.is_empty()));
             Ok(())
-        })?;
-        Ok(entry)
+        })
     }
 
     fn position(&mut self, object: &Object) -> usize {

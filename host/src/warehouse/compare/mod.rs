@@ -103,9 +103,7 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub async fn begin(db: &'a Database) -> Result<Self> {
-        let mut conn = db.connect("verify").await?;
-        // A read-only login may be so only by its default, which would refuse even temporary tables.
-        conn.execute("SET default_transaction_read_only = off").await?;
+        let mut conn = connect(db).await?;
         let tables = r#"CREATE TEMP TABLE pritok_seen (key text[] COLLATE "C");
              CREATE TEMP TABLE pritok_findings (
                  object text COLLATE "C", key text[] COLLATE "C", tbl text, kind text, row_key text, detail text,
@@ -146,7 +144,7 @@ impl<'a> Comparison<'a> {
             if run(&mut self.conn, unconfirmed.to_owned()).await? == 0 {
                 break;
             }
-            if let Some(reason) = self.wait_for_catch_up(source, timeout).await? {
+            if let Some(reason) = wait_for_catch_up(&mut self.conn, source, timeout).await? {
                 // This confirms nothing, but it clears the rows that only moved between pages.
                 source.compare_again(self, round - 1).await?;
                 return Ok(Some(reason));
@@ -154,26 +152,6 @@ impl<'a> Comparison<'a> {
             source.compare_again(self, round).await?;
         }
         Ok(None)
-    }
-
-    async fn wait_for_catch_up(
-        &mut self,
-        source: &impl Recheck,
-        timeout: Duration,
-    ) -> Result<Option<&'static str>> {
-        let since = writes::clock(&mut self.conn).await?;
-        let (start, mut is_logged) = (Instant::now(), false);
-        loop {
-            match source.catch_up(&mut self.conn, since, timeout.saturating_sub(start.elapsed())).await? {
-                CatchUp::Done => return Ok(None),
-                CatchUp::Impossible(reason) => return Ok(Some(reason)),
-                CatchUp::Waiting if std::mem::replace(&mut is_logged, true) => {}
-                CatchUp::Waiting => tracing::info!(
-                    "some rows differ; waiting for the replication, since their changes may not have arrived yet"
-                ),
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
     }
 
     /// Compares a batch's entries, and replaces their earlier differences. Returns the number of entries that differ.
@@ -297,6 +275,35 @@ impl<'a> Comparison<'a> {
             samples,
         });
         Ok(findings.collect())
+    }
+}
+
+/// A connection that can keep differences in temporary tables.
+pub async fn connect(db: &Database) -> Result<PgConnection> {
+    let mut conn = db.connect("verify").await?;
+    // A read-only login may be so only by its default, which would refuse even temporary tables.
+    conn.execute("SET default_transaction_read_only = off").await?;
+    Ok(conn)
+}
+
+/// Waits until all that the source has now is replicated. If that does not happen, returns the reason.
+pub async fn wait_for_catch_up(
+    conn: &mut PgConnection,
+    source: &impl Recheck,
+    timeout: Duration,
+) -> Result<Option<&'static str>> {
+    let since = writes::clock(conn).await?;
+    let (start, mut is_logged) = (Instant::now(), false);
+    loop {
+        match source.catch_up(conn, since, timeout.saturating_sub(start.elapsed())).await? {
+            CatchUp::Done => return Ok(None),
+            CatchUp::Impossible(reason) => return Ok(Some(reason)),
+            CatchUp::Waiting if std::mem::replace(&mut is_logged, true) => {}
+            CatchUp::Waiting => tracing::info!(
+                "some rows differ; waiting for the replication, since their changes may not have arrived yet"
+            ),
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

@@ -35,6 +35,7 @@ const MIN_READ_BACK_BYTES: u64 = 32 << 10;
 /// For more bytes of rows, a staging table is faster than one statement.
 const MAX_INLINE_BYTES: u64 = 128 << 10;
 
+#[derive(Clone, Copy)]
 pub enum MergeInput<'a> {
     /// A package or a page. `message_no` is 0 for rows that no package brought.
     Batch { batch: &'a Batch, message_no: i64 },

@@ -105,6 +105,7 @@ pub async fn alter(
         )));
     }
     let retyped: Vec<_> = change.retyped.iter().map(|(column, _)| column.name.as_str()).collect();
+    views::detach_generated(tx, &relation, &retyped).await?;
     let views = views::drop_over(tx, &relation, &retyped).await?;
 
     let mut statements = Vec::from_iter(convert_columns(&relation, table, &converted));
@@ -121,6 +122,9 @@ pub async fn alter(
     }
     run(tx, statements.join(";\n")).await?;
     add_service_columns(tx, &relation, &change.added_service).await?;
+    for (column, _) in &change.retyped {
+        set_versions_aside(tx, &table.name, (&column.name, column.ty.sql()), &suffix).await?;
+    }
     views.recreate(tx).await?;
 
     Ok(if rekeyed || !set_aside.is_empty() { Altered::NeedsLoad } else { Altered::Kept })
@@ -222,4 +226,21 @@ pub fn drop_key(relation: &str, existing: &StoredTable, kept: &[&str]) -> Vec<St
     let freed = existing.key.iter().filter(|column| !kept.contains(&column.as_str()));
     let changes = constraint.chain(freed.map(|column| format!("ALTER {} DROP NOT NULL", ident(column))));
     changes.map(|change| format!("ALTER TABLE {relation} {change}")).collect()
+}
+
+/// When a column gets a new type: in the history, moves the values that it cannot show to a key that ends with `suffix`.
+async fn set_versions_aside(
+    tx: &mut PgConnection,
+    table: &str,
+    (column, ty): (&str, &str),
+    suffix: &str,
+) -> Result<()> {
+    let rename = sqlx::query(
+        "UPDATE pritok_versions SET data = data - $2 || jsonb_build_object($2 || $4, data -> $2)
+         WHERE table_name = $1 AND data ->> $2 IN (
+             SELECT value FROM (SELECT DISTINCT data ->> $2 FROM pritok_versions WHERE table_name = $1 OFFSET 0) old (value)
+             WHERE NOT pritok_value_fits(value, $3))",
+    );
+    rename.bind(table).bind(column).bind(ty).bind(suffix).execute(tx).await?;
+    Ok(())
 }

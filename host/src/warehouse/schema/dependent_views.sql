@@ -1,11 +1,15 @@
--- The views over columns $2 of table $1, and the views over those, each after all that it stands on:
--- its kind, its name, the statement that creates it, and those that restore the rest.
+-- The views over columns $2 of table $1, or over the whole view or function whose OID is $3, and the views over those.
+-- Each comes after all that it stands on, with its kind, its name, the statement that creates it, and those that restore the rest.
 WITH RECURSIVE dependents (oid, depth) AS (
     SELECT r.ev_class, 1
     FROM pg_attribute a
          JOIN pg_depend d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, a.attrelid, a.attnum)
          JOIN pg_rewrite r ON (d.classid, d.objid) = ('pg_rewrite'::regclass, r.oid) AND r.rulename = '_RETURN'
     WHERE a.attrelid = $1::text::regclass AND a.attname = ANY($2::name[])
+    UNION
+    SELECT r.ev_class, 1
+    FROM pg_depend d JOIN pg_rewrite r ON (d.classid, d.objid) = ('pg_rewrite'::regclass, r.oid) AND r.rulename = '_RETURN'
+    WHERE d.refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass) AND d.refobjid = $3
     UNION
     SELECT r.ev_class, depth + 1
     FROM dependents

@@ -5,15 +5,11 @@ use std::time::Instant;
 
 use pritok_e2e::{Site, built_plugin, postgres_program};
 
-use super::handlers::{REGISTER, with_tables};
+use crate::handlers::{REGISTER, with_tables};
+use crate::median;
 
 const TABLE: &str = "AccumulationRegister_ZakazyKlientov";
 const RUNS: usize = 5;
-
-fn median(mut seconds: Vec<f64>) -> f64 {
-    seconds.sort_by(f64::total_cmp);
-    seconds[seconds.len() / 2]
-}
 
 /// A whole `pritok --once` that reads every row, with the probe's action. Gives its seconds and its peak memory.
 async fn run(site: &Site, action: &str) -> (f64, u64) {

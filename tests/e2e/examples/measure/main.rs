@@ -7,8 +7,9 @@ mod loads;
 mod marts;
 mod metadata;
 mod sqlserver;
+mod totals;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "metadata",
     "latency",
     "increment",
@@ -17,12 +18,18 @@ const PARTS: [&str; 13] = [
     "mart",
     "mart-build",
     "marts",
+    "totals",
     "load",
     "sqlserver",
     "scanning",
     "objects",
     "retry",
 ];
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
 
 #[tokio::main]
 async fn main() {
@@ -52,6 +59,9 @@ async fn main() {
     }
     if is_chosen("marts") {
         marts::many().await;
+    }
+    if is_chosen("totals") {
+        totals::measure().await;
     }
     if is_chosen("load") {
         loads::memory().await;

@@ -7,6 +7,7 @@ use onec_sim::{RequestKind, guid};
 use pritok_e2e::{DATE, Running, Site, built_plugin};
 
 use crate::handlers::{REGISTER, with_tables};
+use crate::median;
 
 const RUNS: usize = 9;
 const BUSY: &str = "SELECT count(*) FROM handlers_1c WHERE update_is_required OR full_rebuild_is_required OR last_run_at IS NULL";
@@ -56,11 +57,6 @@ async fn wait_until_idle(site: &Site, handlers: usize) {
 
 async fn number(site: &Site, query: &str) -> f64 {
     site.db.text(query).await.parse().expect("a number")
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Changes all five lines of these orders, in one package.

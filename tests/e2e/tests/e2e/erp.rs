@@ -123,4 +123,31 @@ async fn a_whole_erp_ends_equal_through_changes_a_kill_and_a_difficult_server() 
 
     assert_eq!(site.db.text("SELECT count(*) FROM pritok_quarantine").await, "0");
     site.assert_mirrored().await;
+
+    site.pritok = site.pritok.with("PRITOK_VIEWS", true);
+    succeed(&site, &["views", "update"]).await;
+    let views = succeed(&site, &["views", "list", "--json"]).await.json();
+    let tables = views["tables"].as_array().unwrap();
+    assert_eq!(
+        tables.len().to_string(),
+        site.db.text("SELECT count(*) FROM pritok_names WHERE scope = ''").await
+    );
+    assert!(
+        tables
+            .iter()
+            .flat_map(|table| table["views"].as_array().unwrap())
+            .all(|view| view["problem"].is_null())
+    );
+    println!(
+        "{} tables have views; {} of {} references have names",
+        tables.len(),
+        views["resolved_references"],
+        views["references"]
+    );
+    if count == 2513 {
+        assert_eq!(
+            (tables.len(), &views["references"], &views["resolved_references"]),
+            (4354, &0.into(), &0.into())
+        );
+    }
 }

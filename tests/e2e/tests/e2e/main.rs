@@ -24,4 +24,5 @@ mod reshaping;
 mod service_tables;
 mod sqlserver;
 mod values;
+mod views;
 mod volume;

@@ -3,7 +3,9 @@
 mod condition;
 mod options;
 mod selection;
+mod sums;
 mod syntax;
+pub(crate) mod virtual_tables;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -12,6 +14,8 @@ use fastrand::Rng;
 
 use self::condition::{ALWAYS, Scope};
 use self::selection::{Selection, Set};
+pub(crate) use self::sums::SLOTS;
+pub use self::sums::VirtualRow;
 use crate::atom::Atom;
 use crate::base::Base;
 use crate::behaviour::Behaviour;
@@ -83,6 +87,9 @@ impl Reader {
         let path = counted.unwrap_or(&request.resource);
         let (name, key) = path.split_at(path.find(['(', '/']).unwrap_or(path.len()));
         let set = find_set(base, name)?;
+        if let Some(call) = key.strip_prefix('/').filter(|_| request.kind() == RequestKind::VirtualTable) {
+            return virtual_tables::answer(base, set.table, call, request, behaviour);
+        }
         let is_plain_key = key.starts_with('(') && key.ends_with(')');
         if !(key.is_empty() || is_plain_key) || (counted.is_some() && !behaviour.count) {
             return Err(Refusal::unsupported(&request.resource));

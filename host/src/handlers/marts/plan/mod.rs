@@ -5,6 +5,7 @@ mod joins;
 mod model;
 mod planner;
 mod scope;
+mod unused_joins;
 
 pub use model::{Aggregate, Branch, GroupStep, Input, JoinStep, JoinTree, Plan, Source, Stage};
 pub use planner::{Known, Readable, plan};

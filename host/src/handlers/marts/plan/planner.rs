@@ -6,6 +6,7 @@ use super::groups::{GroupPlanner, has_aggregate};
 use super::joins::{JoinClause, JoinPlanner, all_of};
 use super::model::{Branch, GroupStep, Input, JoinStep, Plan, Source, Stage};
 use super::scope::{InputRows, Scope, ScopeInput};
+use super::unused_joins::without_unused;
 use crate::handlers::marts::names::ROW_ID;
 use crate::handlers::marts::query::{
     Expr, FromItem, JoinCondition, Query, Select, Token, Unsupported, conjuncts, parse, sql, visit,
@@ -20,6 +21,8 @@ const MAX_STATE_TABLES: usize = 200;
 pub struct Known {
     /// By schema and name, with the names of their columns.
     pub relations: BTreeMap<(String, String), (Readable, Vec<String>)>,
+    /// Of tables, by schema and name.
+    pub unique_keys: BTreeMap<(String, String), Vec<Vec<String>>>,
     pub aggregates: BTreeSet<String>,
 }
 
@@ -62,11 +65,12 @@ impl StagePlanner<'_> {
 
     fn branch(&mut self, select: &Select, wanted: &[usize]) -> Result<Branch, Unsupported> {
         let (table, mut scope) = (self.new_table()?, Scope::default());
+        let all: Vec<_> = (0..select.outputs.len()).collect();
+        let needed = if select.is_distinct { &all } else { wanted };
+        let select = &Select { from: self.needed_joins(select, needed), ..select.clone() };
         if let Some(from) = &select.from {
             self.add_inputs(from, &mut scope)?;
         }
-        let all: Vec<_> = (0..select.outputs.len()).collect();
-        let needed = if select.is_distinct { &all } else { wanted };
         let outputs =
             needed.iter().filter_map(|at| select.outputs.get(*at)).map(|(output, _)| scope.resolve(output));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
@@ -104,6 +108,15 @@ impl StagePlanner<'_> {
             });
         }
         Ok(Branch { join: self.join(table, select, scope, values)?, groups })
+    }
+
+    fn needed_joins(&self, select: &Select, needed: &[usize]) -> Option<FromItem> {
+        let outputs = needed.iter().filter_map(|at| select.outputs.get(*at)).map(|(output, _)| output);
+        let used = outputs.chain(&select.group_by).chain([&select.filter, &select.having]).map(Vec::as_slice);
+        let keys = |schema: &str, name: &str| {
+            self.known.unique_keys.get(&(schema.to_owned(), name.to_owned())).cloned().unwrap_or_default()
+        };
+        Some(without_unused(select.from.as_ref()?, used, &keys))
     }
 
     fn join(

@@ -9,9 +9,9 @@ use super::address::EntryAddress;
 use super::row::{Deviation, Mismatches, RowBuffer};
 use super::row_keys::RowKeys;
 use crate::error::Error;
-use crate::model::{EntryKey, MAX_KEY_BYTES, Table, Value};
+use crate::model::{EntryKey, MAX_KEY_BYTES, REF_KEY, Table, Value};
 use crate::sources::onec::excerpt::excerpt;
-use crate::sources::onec::metadata::layout::{Collection, Form, Layout, PropertyUse, REF_KEY, RowLayout};
+use crate::sources::onec::metadata::layout::{Collection, Form, Layout, PropertyUse, RowLayout};
 use crate::sources::onec::xml::{self, Xml, XmlResult};
 use crate::warehouse::{Batch, Group, RowKind};
 

@@ -102,7 +102,11 @@ impl Loader {
             self.base.save_metadata(conn).await?;
             let objects = slice::from_mut(&mut subject.layout.object);
             match schema::fit(&self.warehouse.db, conn, objects, is_fresh).await? {
-                Readiness::Ready => return objects::describe(conn, objects).await.map(|()| subject),
+                Readiness::Ready => {
+                    schema::keep_history(&self.warehouse.db, conn, objects, &*self.base.metadata().await?)
+                        .await?;
+                    return objects::describe(conn, objects).await.map(|()| subject);
+                }
                 Readiness::Refused { reason, .. } => return Err(Error::refused(reason)),
                 Readiness::NeedsFreshMetadata => {
                     self.base.metadata_since(start).await?;

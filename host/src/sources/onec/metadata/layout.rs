@@ -5,9 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::edmx::{Edmx, EdmxProperty, EdmxType, MAX_FIELDS, NAMESPACE};
 use super::resources;
-use crate::model::{Column, ColumnType, Exclusions, Object, Role, Table, database_name};
+use crate::model::{Column, ColumnType, Exclusions, Object, REF_KEY, Role, Table, database_name};
 
-pub const REF_KEY: &str = "Ref_Key";
 pub const LINE_NUMBER: &str = "LineNumber";
 pub const RECORDER: &str = "Recorder";
 pub const TYPE_SUFFIX: &str = "_Type";

@@ -3,6 +3,7 @@
 mod edmx;
 pub mod excluded;
 pub mod layout;
+mod meanings;
 mod resources;
 
 use std::collections::HashMap;

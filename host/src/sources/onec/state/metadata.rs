@@ -1,15 +1,26 @@
-//! `pritok_metadata`: the last good `$metadata`. `pritok_widened`: its integer fields that are stored as
-//! `numeric`, because a value did not fit the declared type.
+//! `pritok_metadata`: the last good `$metadata`. `pritok_meanings`: what it says for the views. `pritok_widened`: its
+//! integer fields that are stored as `numeric`, because a value did not fit the declared type.
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
-use sqlx::PgConnection;
+use sqlx::types::Json;
+use sqlx::{Connection, PgConnection};
 
 use crate::error::Result;
 use crate::model::{Fields, Object};
+use crate::sources::onec::metadata::Metadata;
+
+const MEANINGS_AT_ONCE: usize = 500;
 
 /// Does nothing if another process has saved a later one.
-pub async fn save(conn: &mut PgConnection, read_at: DateTime<Utc>, types: &[u8]) -> Result<()> {
+pub async fn save(
+    conn: &mut PgConnection,
+    read_at: DateTime<Utc>,
+    types: &[u8],
+    metadata: &Metadata,
+) -> Result<()> {
     let digest = Sha256::digest(types).to_vec();
     // It is usually the same, and then its megabytes need not be sent.
     let same = sqlx::query("UPDATE pritok_metadata SET read_at = greatest(read_at, $1) WHERE digest = $2");
@@ -19,7 +30,25 @@ pub async fn save(conn: &mut PgConnection, read_at: DateTime<Utc>, types: &[u8])
              ON CONFLICT (only_row) DO UPDATE SET read_at = $1, digest = $2, types = excluded.types
              WHERE old.read_at < $1",
         );
-        save.bind(read_at).bind(digest).bind(types).execute(conn).await?;
+        let mut tx = conn.begin().await?;
+        if save.bind(read_at).bind(digest).bind(types).execute(&mut *tx).await?.rows_affected() > 0 {
+            save_meanings(&mut tx, metadata).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+/// Rows are never deleted, because an object can drop out of `$metadata` for a moment.
+async fn save_meanings(tx: &mut PgConnection, metadata: &Metadata) -> Result<()> {
+    let mut meanings = metadata.meanings().peekable();
+    while meanings.peek().is_some() {
+        let some: BTreeMap<_, _> = meanings.by_ref().take(MEANINGS_AT_ONCE).collect();
+        let save = sqlx::query(
+            "INSERT INTO pritok_meanings AS old SELECT * FROM jsonb_each($1)
+             ON CONFLICT (origin) DO UPDATE SET meaning = excluded.meaning WHERE old.meaning <> excluded.meaning",
+        );
+        save.bind(Json(some)).execute(&mut *tx).await?;
     }
     Ok(())
 }

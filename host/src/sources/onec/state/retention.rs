@@ -8,8 +8,10 @@ use super::loads;
 use crate::error::Result;
 use crate::jobs::{self, Job, JobContext, JobId, JobKind, Mode, Next};
 use crate::postgres::Database;
+use crate::warehouse::history;
 
-/// Deletes abandoned loads, old log rows, old resolved quarantine entries, and the deleted keys that no handler needs.
+/// Deletes abandoned loads, old log rows and versions, old resolved quarantine entries, and the
+/// deleted keys that no handler needs.
 pub struct RetentionJob<'a>(pub &'a Database);
 
 impl Job for RetentionJob<'_> {
@@ -44,6 +46,8 @@ async fn delete_old_rows(db: &Database) -> Result<()> {
              SELECT FROM handlers_1c WHERE table_name = ANY(update_on) AND (last_run_at >= d.merged_on) IS NOT TRUE)",
     );
     seen_by_all.execute(&mut conn).await?;
+    history::delete_old(db, &mut conn).await?;
+    history::stop_unlisted(db, &mut conn).await?;
     loads::delete_abandoned(db, &mut conn).await?;
     Ok(conn.close().await?)
 }

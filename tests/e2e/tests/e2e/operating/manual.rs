@@ -254,6 +254,7 @@ fn each_russian_page_has_the_same_examples_as_its_english_page() {
         ("../README.ru.md", "../README.md"),
         ("ru/first-steps.md", "tasks/first-steps.md"),
         ("ru/set-up-1c.md", "tasks/set-up-1c.md"),
+        ("ru/query-1c-data.md", "tasks/query-1c-data.md"),
     ] {
         assert!(!examples(english).is_empty(), "{english}");
         assert_eq!(examples(russian), examples(english), "{russian}");

@@ -1,24 +1,30 @@
-//! The indexes that handlers ask for on source tables. A plain `CREATE INDEX` would block replication.
+//! Indexes that readers ask for on source tables. A plain `CREATE INDEX` would block replication.
 
 use std::time::Duration;
 
 use sqlx::{Connection, PgConnection};
 
-use super::{BoundHandler, Index, Schemas};
 use crate::error::Result;
 use crate::model::{quote, sha256, with_suffix};
-use crate::postgres::{Lock, locks, run};
+use crate::postgres::{Database, Lock, locks, run};
 
 const LOCK_POLL: Duration = Duration::from_millis(200);
 
-pub async fn build(BoundHandler { db, name, instance, schemas, .. }: &BoundHandler) -> Result<()> {
-    if instance.description.indexes.is_empty() {
+pub struct WantedIndex<'a> {
+    pub schema: &'a str,
+    pub table: &'a str,
+    pub columns: &'a [String],
+}
+
+/// Builds those that no existing index serves. `reader` names the connection.
+pub async fn build(db: &Database, reader: &str, indexes: &[WantedIndex<'_>]) -> Result<()> {
+    if indexes.is_empty() {
         return Ok(());
     }
     // Builds run one at a time anyway, so those that wait need no connection.
     static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _turn = TURN.lock().await;
-    let mut conn = db.connect(&format!("indexes of {name}")).await?;
+    let mut conn = db.connect(&format!("indexes of {reader}")).await?;
     // Like `priority::mark_low_priority`, but for the session: a concurrent build has several transactions.
     locks::share(db, &mut conn, Lock::HandlerWork).await?;
     // One build at a time. Waiting inside a statement would deadlock, as a build waits for statements.
@@ -26,17 +32,17 @@ pub async fn build(BoundHandler { db, name, instance, schemas, .. }: &BoundHandl
     while !try_lock().bind(Lock::Indexes.key(db)).fetch_one(&mut conn).await? {
         tokio::time::sleep(LOCK_POLL).await;
     }
-    for index in &instance.description.indexes {
+    for index in indexes {
         let step = format!("building an index on {} ({})", index.table, index.columns.join(", "));
-        ensure(&mut conn, schemas, index, &step).await.map_err(|error| error.during(&step))?;
+        ensure(&mut conn, index, &step).await.map_err(|error| error.during(&step))?;
     }
     Ok(conn.close().await?)
 }
 
-async fn ensure(conn: &mut PgConnection, schemas: &Schemas, index: &Index, step: &str) -> Result<()> {
-    let table = schemas.source(&index.table);
-    let relation = schemas.relation(&table);
-    let (method, columns) = choose_method(conn, &relation, &index.columns).await?;
+async fn ensure(conn: &mut PgConnection, index: &WantedIndex<'_>, step: &str) -> Result<()> {
+    let WantedIndex { schema, table: table_name, columns } = *index;
+    let relation = quote::relation(schema, table_name);
+    let (method, columns) = choose_method(conn, &relation, columns).await?;
     let existing = sqlx::query(
         "SELECT FROM pg_index WHERE indrelid = $1::regclass AND indisvalid AND indpred IS NULL
          AND $2::text[] = ARRAY(
@@ -48,7 +54,6 @@ async fn ensure(conn: &mut PgConnection, schemas: &Schemas, index: &Index, step:
         return Ok(());
     }
     tracing::info!("{step}");
-    let (schema, table_name) = schemas.schema_and_table(&table);
     let columns = quote::idents("", columns);
     let hash = sha256(format!("{table_name}{columns}"));
     let name = with_suffix(&format!("pritok_{table_name}"), &format!("_{}", &hash[..8]));
