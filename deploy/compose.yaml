@@ -17,5 +17,21 @@ services:
     cap_drop: [ALL]
     security_opt: [no-new-privileges:true]
 
+  # Starts only with `--profile clickhouse`. See docs/tasks/send-to-clickhouse-and-kafka.md.
+  clickhouse:
+    profiles: [clickhouse]
+    image: clickhouse/clickhouse-server:26.11
+    restart: unless-stopped
+    environment:
+      CLICKHOUSE_USER: etl
+      CLICKHOUSE_PASSWORD: ${CH_PASSWORD:-}
+    ports:
+      - 127.0.0.1:8123:8123
+    volumes:
+      - clickhouse:/var/lib/clickhouse
+    ulimits:
+      nofile: 262144
+
 volumes:
   cache:
+  clickhouse:

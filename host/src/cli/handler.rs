@@ -131,7 +131,7 @@ async fn remove((status, warehouse): &(HandlerStatus, Warehouse)) -> Result<()> 
     let HandlerStatus { name, writes, .. } = status;
     if status.has_runner {
         return Err(failure(format!(
-            "a process runs {name}. First remove its plugin, its [[handler]] in pritok.toml, or its SQL file"
+            "a process runs {name}. First remove its plugin, its [[handler]] or [[output]] in pritok.toml, or its SQL file"
         )));
     }
     control::remove(&warehouse.db, name).await?;
@@ -143,9 +143,9 @@ async fn remove((status, warehouse): &(HandlerStatus, Warehouse)) -> Result<()> 
 
 /// The handlers of the default warehouse, and of those that instances and marts name.
 async fn statuses(settings: &Settings) -> Result<Vec<(HandlerStatus, Warehouse)>> {
-    let named = settings.handlers.instances.iter().filter_map(|instance| instance.options.schema.as_deref());
     let (of_marts, mut schemas, mut statuses) =
         (settings.handlers.schemas_of_marts(), Vec::new(), Vec::new());
+    let named = settings.handlers.named_schemas();
     for schema in [None].into_iter().chain(named.chain(of_marts.iter().map(String::as_str)).map(Some)) {
         if schema.is_some_and(|schema| schemas.iter().any(|seen| seen == schema)) {
             continue;

@@ -11,7 +11,8 @@ use super::{output, table, verify_totals};
 use crate::config::{Settings, SqlServerSettings};
 use crate::daemon::open_warehouse_to_report;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Bound, Pattern, Period, is_pattern};
+use crate::handlers::outputs::{self, Output};
+use crate::model::{Bound, Pattern, Period, hint_or, is_pattern};
 use crate::sources::onec::verify::Verifier;
 use crate::sources::onec::{Base, selection};
 use crate::sources::sqlserver::{SqlServerSource, TableStatus};
@@ -31,6 +32,9 @@ pub struct VerifyArgs {
     /// With --totals, take only the movements before this moment: 2026-07-01, or a date with a time
     #[arg(long, value_name = "DATE", requires = "totals")]
     at: Option<Bound>,
+    /// Compare this output's tables in ClickHouse or Kafka with the warehouse, instead of the sources
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["Dates", "totals"])]
+    output: Option<String>,
     /// How long to wait for the replication to catch up before differing rows are compared again
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     wait: u64,
@@ -39,9 +43,11 @@ pub struct VerifyArgs {
 }
 
 pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
-    let VerifyArgs { objects, dates, totals, at, wait, json } = arguments;
+    let VerifyArgs { objects, dates, totals, at, output: output_name, wait, json } = arguments;
     let timeout = Duration::from_secs(wait);
-    let verification = if totals {
+    let verification = if let Some(name) = &output_name {
+        verify_output(settings, name, &objects, timeout).await?
+    } else if totals {
         let at = at.map(|at| at.start(Local::now().naive_local()));
         verify_totals::verify(settings, &objects, at, timeout).await?
     } else {
@@ -50,7 +56,8 @@ pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
     if json {
         output::json(&verification)
     } else {
-        report(&verification, if totals { "rows of totals" } else { "entries" })
+        let unit = if output_name.is_some() { "rows" } else { "entries" };
+        report(&verification, if totals { "rows of totals" } else { unit })
     }
     if !verification.failed.is_empty() {
         return Err(Error::refused(format!(
@@ -61,7 +68,7 @@ pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
     match verification.objects.iter().filter(|object| differs(object)).count() {
         0 => Ok(()),
         differing => Err(Error::new(
-            ErrorKind::Differences,
+            if output_name.is_some() { ErrorKind::MartDiffers } else { ErrorKind::Differences },
             format!("{differing} of {} objects have differences", verification.objects.len()),
         )),
     }
@@ -69,6 +76,22 @@ pub async fn run(arguments: VerifyArgs, settings: &Settings) -> Result<()> {
 
 fn differs(object: &Verified) -> bool {
     object.findings.iter().any(|findings| findings.kind != CHANGING)
+}
+
+async fn verify_output(
+    settings: &Settings,
+    name: &str,
+    typed: &[String],
+    timeout: Duration,
+) -> Result<Verification> {
+    let all = &settings.handlers.outputs;
+    let Some(output) = all.iter().find(|output| output.name == name) else {
+        let hint =
+            hint_or(name, all.iter().map(|output| output.name.as_str()), "add an [[output]] to pritok.toml");
+        return Err(Error::settings(format!("there is no output named {name}{hint}")));
+    };
+    let db = open_warehouse_to_report(&settings.database_in(output.schema.as_deref())).await?.db;
+    outputs::verify(&Output::new(output, settings)?, &db, typed, timeout).await
 }
 
 async fn verify_rows(

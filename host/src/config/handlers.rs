@@ -9,8 +9,9 @@ use std::time::Duration;
 use serde_json::{Map, Value as Json};
 use url::Url;
 
-use super::file::{FileTable, substitute};
+use super::file::{FileTable, NAME as FILE_NAME, substitute};
 use super::keys;
+use super::outputs::{self, OutputSettings};
 use super::postgres_url::PostgresUrl;
 use super::section::{Environment, Flags, Section};
 pub use super::values::file_name;
@@ -28,6 +29,7 @@ pub struct HandlersSettings {
     /// The plain `ca_file`.
     pub ca_file: Option<PathBuf>,
     pub instances: Vec<Instance>,
+    pub outputs: Vec<OutputSettings>,
     /// For a file that no `[[handler]]` names.
     default_instance: Instance,
 }
@@ -116,6 +118,7 @@ impl HandlersSettings {
             cache_dir: cache_dir(&common, config_dir, file.environment)?,
             ca_file: plain.optional(&keys::CA_FILE)?,
             instances,
+            outputs: outputs::read_all(file)?,
             default_instance: Instance::from_section(String::new(), &common)?,
         })
     }
@@ -127,12 +130,25 @@ impl HandlersSettings {
 
     pub fn is_same(&self, other: &Self) -> bool {
         self.has_same_defaults(other)
+            && self.outputs == other.outputs
             && self.instances.len() == other.instances.len()
             && self.instances.iter().zip(&other.instances).all(|(one, other)| one.is_same(other))
     }
 
     pub(super) fn default_options(&self, file: &str) -> HandlerOptions {
         HandlerOptions { file: file.to_owned(), ..self.default_instance.options.clone() }
+    }
+
+    pub fn options_of(&self, output: &OutputSettings) -> HandlerOptions {
+        let mut options = HandlerOptions { schema: output.schema.clone(), ..self.default_options(FILE_NAME) };
+        options.secrets.add(output.secrets());
+        options
+    }
+
+    /// The warehouses that instances and outputs name.
+    pub fn named_schemas(&self) -> impl Iterator<Item = &str> {
+        let of_instances = self.instances.iter().map(|instance| &instance.options.schema);
+        of_instances.chain(self.outputs.iter().map(|output| &output.schema)).filter_map(Option::as_deref)
     }
 
     /// A file that no `[[handler]]` names runs once, with the defaults.

@@ -14,7 +14,7 @@ use super::connection_string::Address;
 use super::postgres_url::PostgresUrl;
 use super::proxy::Proxy;
 use super::setting::{Key, Setting, ValueForm, declare};
-use super::values::{self, LogFormat, Mode, OdataAddress};
+use super::values::{self, HttpAddress, LogFormat, Mode, OdataAddress, OutputKind};
 use crate::model::{Bound, Crontab, Exclusion, NameList, ReferenceRule};
 
 pub const BATCH_SIZES: RangeInclusive<u64> = 1..=1_000_000;
@@ -233,6 +233,47 @@ declare! {
     HANDLERS:
     /// The folder for compiled plugins
     CACHE_DIR: PathBuf = "cache_dir", parsed, env = "PRITOK_CACHE_DIR", unset = "~/.cache/pritok";
+}
+
+declare! {
+    /// The keys of every `[[output]]`.
+    OUTPUT:
+    /// Its name as a handler
+    OUTPUT_NAME: String = "name", parsed;
+    /// Where it sends the rows: clickhouse or kafka
+    OUTPUT_KIND: OutputKind = "kind", output_kind;
+    /// The tables and marts to send: names from 1C, names of tables, or patterns
+    OUTPUT_TABLES: Vec<String> [from Json] = "tables", texts;
+    /// The warehouse that it reads
+    OUTPUT_SCHEMA: String = "schema", schema_name, unset = "db_schema";
+    /// The shortest time between windows, in seconds
+    OUTPUT_MIN_INTERVAL: Duration = "min_interval", seconds(0.0..), default = 0;
+    /// Seconds to wait for an answer of the receiver
+    OUTPUT_TIMEOUT: Duration = "timeout", seconds(0.1..), default = 60;
+    /// How much of a table is sent between two checkpoints, in MiB
+    OUTPUT_BLOCK_MIB: i64 = "block_mib", number(1..=65_536), unset = "128, or 16 for Kafka";
+}
+
+declare! {
+    /// The keys of an `[[output]]` to ClickHouse.
+    CLICKHOUSE:
+    /// The HTTP address, such as http://user:password@clickhouse:8123
+    CLICKHOUSE_URL: HttpAddress = "url", http_address;
+    /// The database in ClickHouse
+    CLICKHOUSE_DATABASE: String = "database", parsed, default = "default";
+    /// The cluster on which the tables are sharded and replicated
+    CLICKHOUSE_CLUSTER: String = "cluster", parsed;
+}
+
+declare! {
+    /// The keys of an `[[output]]` to Kafka.
+    KAFKA:
+    /// One or more brokers, such as kafka:9092
+    KAFKA_BROKERS: Vec<String> [from Json] = "brokers", texts;
+    /// The text before the name of the table in each topic
+    KAFKA_TOPIC_PREFIX: String = "topic_prefix", topic_prefix;
+    /// Properties of the Kafka client, as librdkafka names them
+    KAFKA_PROPERTIES: Vec<(String, String)> [from Json] = "properties", client_properties;
 }
 
 /// The keys of a `[[sqlserver.table]]`. Each fills the column of `migration_tables` that has its name. They have

@@ -8,6 +8,7 @@ mod file;
 mod handlers;
 pub mod keys;
 mod marts;
+mod outputs;
 mod postgres_url;
 mod proxy;
 mod reload;
@@ -31,13 +32,14 @@ use file::FileTable;
 pub use file::{NAME as FILE_NAME, parse_toml, read_text};
 pub use handlers::{AllowedHost, HandlerOptions, HandlersSettings, Instance, Limits, Secrets, file_name};
 pub use marts::MartFile;
+pub use outputs::{ClickHouseSettings, KafkaSettings, OutputSettings, ReceiverSettings};
 pub use postgres_url::{PostgresTls, PostgresUrl, TargetSession, host_and_port};
 pub use reload::FixedSettings;
 pub use schedule::{LoadOptions, ScheduleSettings};
 pub use section::{Environment, tidy};
 use section::{Flags, Section};
 pub use sqlserver::SqlServerSettings;
-pub use values::{LogFormat, Mode};
+pub use values::{LogFormat, Mode, is_topic_letter};
 pub use views::ViewSettings;
 
 use crate::error::{Error, Result};
@@ -118,6 +120,7 @@ impl Settings {
             self.exchanges.retain(|exchange| exchange.database.schema == *schema);
             self.sqlservers.retain(|source| source.database.schema == *schema);
             self.handlers.instances.retain(|instance| instance.options.schema == *schema);
+            self.handlers.outputs.retain(|output| output.schema == *schema);
         }
         self
     }
@@ -146,12 +149,13 @@ impl Settings {
 
     /// The default warehouse, and each other that a source or a handler names.
     pub fn warehouses(&self) -> Vec<DatabaseSettings> {
-        let of_sources = self.filled().map(|database| database.schema.as_deref());
-        let of_handlers = self.handlers.instances.iter().map(|instance| instance.options.schema.as_deref());
+        let of_sources = self.filled().map(|database| database.schema.clone());
+        let of_handlers = self.handlers.named_schemas();
         let (of_marts, mut warehouses) = (self.handlers.schemas_of_marts(), Vec::<DatabaseSettings>::new());
-        let of_marts = of_marts.iter().map(|schema| Some(schema.as_str()));
-        for schema in [None].into_iter().chain(of_sources).chain(of_handlers).chain(of_marts) {
-            let database = self.database_in(schema);
+        let of_handlers =
+            of_handlers.map(|schema| Some(schema.to_owned())).chain(of_marts.into_iter().map(Some));
+        for schema in [None].into_iter().chain(of_sources).chain(of_handlers) {
+            let database = self.database_in(schema.as_deref());
             if warehouses.iter().all(|other| other.schema != database.schema) {
                 warehouses.push(database);
             }

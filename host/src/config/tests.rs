@@ -226,6 +226,9 @@ fn the_manual_lists_exactly_the_declared_settings() {
         ("reference/full-loads.md", "Schedules", keys::SCHEDULE),
         ("reference/handler-settings.md", "An instance", keys::HANDLER),
         ("reference/handler-settings.md", "Limits", keys::LIMITS),
+        ("reference/outputs.md", "Settings", keys::OUTPUT),
+        ("reference/clickhouse.md", "Settings", keys::CLICKHOUSE),
+        ("reference/kafka.md", "Settings", keys::KAFKA),
     ] {
         let mut undocumented: HashMap<_, _> = group.iter().map(|key| (key.name, key)).collect();
         for row in manual_table(page, heading) {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 use tracing::Level;
 use url::Url;
@@ -38,6 +39,19 @@ pub struct OdataAddress {
     /// Without a login or a trailing slash.
     pub root: Url,
     /// The user and password that the address held.
+    pub login: Option<(String, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutputKind {
+    ClickHouse,
+    Kafka,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct HttpAddress {
+    /// Without the login.
+    pub url: Url,
     pub login: Option<(String, String)>,
 }
 
@@ -77,6 +91,55 @@ pub fn mode(text: &str) -> Parsed<Mode> {
 
 pub fn log_format(text: &str) -> Parsed<LogFormat> {
     choice(text, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
+}
+
+pub fn output_kind(text: &str) -> Parsed<OutputKind> {
+    choice(text, &[("clickhouse", OutputKind::ClickHouse), ("kafka", OutputKind::Kafka)])
+}
+
+/// The login ends at the last `@`, so a password from a variable needs no encoding, except for its `%`.
+pub fn http_address(text: &str) -> Parsed<HttpAddress> {
+    let form =
+        || "not an HTTP address; write http://user:password@host:8123, or the same with https".to_owned();
+    let (scheme, rest) = text.split_once("://").ok_or_else(form)?;
+    let (login, host) = rest.rsplit_once('@').unzip();
+    let url = Url::parse(&format!("{scheme}://{}", host.unwrap_or(rest))).ok();
+    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
+    Ok(HttpAddress {
+        url: url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(form)?,
+        login: login.map(|(user, password)| (decode(user), decode(password))),
+    })
+}
+
+pub fn topic_prefix(text: &str) -> Parsed<String> {
+    let prefix = text.trim_end_matches('.');
+    if !(1..=100).contains(&prefix.len()) || !prefix.chars().all(is_topic_letter) {
+        return Err(format!(
+            "{text:?} cannot begin a topic's name: use up to 100 Latin letters, digits, ., _ and -"
+        ));
+    }
+    Ok(prefix.to_owned())
+}
+
+pub fn is_topic_letter(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "._-".contains(letter)
+}
+
+/// TOML reads a name with dots and without quotes as nested tables.
+pub fn client_properties(value: &Json) -> Parsed<Vec<(String, String)>> {
+    let mut properties = Vec::new();
+    for (name, value) in value.as_object().ok_or("write `properties` as [output.properties]")? {
+        match value {
+            Json::Object(_) => properties.extend(
+                client_properties(value)?.into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)),
+            ),
+            Json::Array(_) => return Err(format!("{name} must be a single value")),
+            Json::String(text) => properties.push((name.clone(), text.clone())),
+            other => properties.push((name.clone(), other.to_string())),
+        }
+    }
+    Ok(properties)
 }
 
 /// Python's names of levels work too.

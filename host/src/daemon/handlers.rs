@@ -1,4 +1,4 @@
-//! Running the plugins and the marts of the config folder: until the stop, or in a single cycle until none is due.
+//! Running the plugins, the marts and the outputs of the config folder: until the stop, or in a single cycle until none is due.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,9 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::reload::{self, CurrentSettings};
 use super::warehouses::Warehouses;
-use crate::config::{Mode, Settings};
+use crate::config::{FILE_NAME, Mode, Settings};
 use crate::error::{Error, Result};
 use crate::handlers::marts::MartFolder;
+use crate::handlers::outputs::OutputSet;
 use crate::handlers::wasm::PluginFolder;
 use crate::handlers::{self, HandlerInstance, RunningHandlers, failure};
 use crate::jobs::{JobId, JobKind, health};
@@ -22,6 +23,8 @@ use crate::warehouse::Warehouse;
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// How often a mart's tables and views are checked for changes that send no signal.
 const MART_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// How often the outputs look for new tables.
+const TABLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Between attempts to open a handler's schema.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
@@ -39,6 +42,7 @@ pub async fn run(
     let mut reports = [
         FolderHealth::new(JobKind::Plugins, &settings.handlers.plugins_dir),
         FolderHealth::new(JobKind::Marts, &settings.handlers.marts_dir),
+        FolderHealth::new(JobKind::Outputs, &settings.config_dir.join(FILE_NAME)),
     ];
     let (mut running, mut done, mut failures) = (RunningHandlers::new(stop), Ready::new(), Vec::new());
     while let Some((mut ready, problems)) = stop.run_until_cancelled(scanner.scan()).await {
@@ -92,6 +96,7 @@ pub async fn load_handlers(settings: &Settings) -> Result<(Ready, Vec<String>)> 
 struct FolderScanner<'a> {
     plugins: PluginFolder,
     marts: MartFolder,
+    outputs: OutputSet,
     opener: SchemaOpener<'a>,
 }
 
@@ -101,6 +106,7 @@ impl<'a> FolderScanner<'a> {
         Ok(Self {
             plugins: PluginFolder::new(&settings.handlers)?,
             marts: MartFolder::new(&settings.handlers, check_interval),
+            outputs: OutputSet::new(check_interval.min(TABLE_CHECK_INTERVAL)),
             opener: SchemaOpener { settings, warehouses, failed: HashMap::new() },
         })
     }
@@ -112,17 +118,22 @@ impl<'a> FolderScanner<'a> {
         self.plugins.set_settings(&settings.handlers);
         if !settings.handlers.has_same_defaults(&self.opener.settings.handlers) {
             self.marts = MartFolder::new(&settings.handlers, MART_CHECK_INTERVAL);
+            self.outputs = OutputSet::new(TABLE_CHECK_INTERVAL);
         }
         self.opener.settings = settings;
     }
 
-    /// Gives the handlers that can run, each with its warehouse, and the problems of the two folders.
-    async fn scan(&mut self) -> (Ready, [Vec<String>; 2]) {
+    /// Gives the handlers that can run, each with its warehouse, and the problems of the plugins, the marts and the outputs.
+    async fn scan(&mut self) -> (Ready, [Vec<String>; 3]) {
         self.plugins.scan().await;
         self.marts.scan(async |schema| Ok(self.opener.open(schema).await?.db)).await;
-        let (mut ready, mut problems) = (Ready::new(), [self.plugins.problems(), self.marts.problems()]);
-        for (handlers, problems) in
-            [self.plugins.handlers(), self.marts.handlers()].into_iter().zip(&mut problems)
+        let settings = self.opener.settings.clone();
+        self.outputs.scan(&settings, async |schema| Ok(self.opener.open(schema).await?.db)).await;
+        let (mut ready, mut problems) =
+            (Ready::new(), [self.plugins.problems(), self.marts.problems(), self.outputs.problems()]);
+        for (handlers, problems) in [self.plugins.handlers(), self.marts.handlers(), self.outputs.handlers()]
+            .into_iter()
+            .zip(&mut problems)
         {
             for handler in handlers {
                 let HandlerInstance { name, options, .. } = &*handler;
@@ -194,7 +205,11 @@ impl FolderHealth {
     }
 
     fn failure(&self) -> Option<Error> {
-        let kind = if self.id.0 == JobKind::Marts { "mart" } else { "plugin" };
+        let kind = match self.id.0 {
+            JobKind::Marts => "mart",
+            JobKind::Outputs => "output",
+            _ => "plugin",
+        };
         self.problems
             .iter()
             .any(|problems| !problems.is_empty())

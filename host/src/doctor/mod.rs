@@ -4,6 +4,7 @@ mod data;
 mod database;
 mod marts;
 mod onec;
+mod outputs;
 mod plugins;
 mod report;
 mod settings;
@@ -38,15 +39,21 @@ pub async fn check_all(report: &mut Checklist, loaded: Result<&Settings, &Error>
         let tables = if asks_server { sqlserver::check(report, source, &discovered).await } else { None };
         discovered.add_tables(&source.database.schema, tables);
     }
-    if !report.enter(Area::Plugins) && !report.enter(Area::Marts) {
-        return;
+    if report.enter(Area::Plugins) || report.enter(Area::Marts) {
+        check_plugins_and_marts(report, settings, &discovered).await;
     }
-    let (marts, mut tables) = (marts::load(settings, &discovered).await, Vec::new());
+    if report.enter(Area::Outputs) {
+        outputs::check(report, settings, &discovered).await;
+    }
+}
+
+async fn check_plugins_and_marts(report: &mut Checklist, settings: &Settings, discovered: &Discovered) {
+    let (marts, mut tables) = (marts::load(settings, discovered).await, Vec::new());
     if report.enter(Area::Plugins) {
-        tables = plugins::check(report, settings, &discovered, &marts::tables(&marts, settings, &discovered))
-            .await;
+        tables =
+            plugins::check(report, settings, discovered, &marts::tables(&marts, settings, discovered)).await;
     }
     if report.enter(Area::Marts) {
-        marts::check(report, settings, &discovered, &marts, tables).await;
+        marts::check(report, settings, discovered, &marts, tables).await;
     }
 }

@@ -19,6 +19,7 @@ pub enum Area {
     SqlServer,
     Plugins,
     Marts,
+    Outputs,
 }
 
 impl Area {
@@ -30,6 +31,7 @@ impl Area {
             Self::SqlServer => "SQL Server",
             Self::Plugins => "Plugins",
             Self::Marts => "Marts",
+            Self::Outputs => "Outputs",
         }
     }
 }

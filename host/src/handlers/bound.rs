@@ -53,7 +53,8 @@ impl BoundHandler {
 
     /// Changes when the results of earlier runs become invalid, so that a rebuild is needed.
     pub(super) fn revision(&self) -> String {
-        let mut on = self.on.clone();
+        // A new table of an output does not concern its other tables.
+        let mut on = if self.instance.description.is_output() { Vec::new() } else { self.on.clone() };
         on.sort();
         sha256(
             [on.join("\0").as_str(), &self.schemas.target, &self.instance.description.revision].join("\0\0"),

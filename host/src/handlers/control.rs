@@ -1,5 +1,6 @@
 //! The status of handlers, and the requests that an operator can make.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 use super::failure;
+use super::output_tables::SendableTables;
 use crate::error::Result;
 use crate::jobs::HeldLeases;
 use crate::postgres::{Database, Lock, rows};
@@ -109,6 +111,8 @@ pub struct HandlerStatus {
     pub whole_because: Option<String>,
     /// The crontab line on which it is also recomputed.
     pub refresh: Option<String>,
+    /// For an output: its `tables`.
+    pub output_tables: Option<Vec<String>>,
 }
 
 impl HandlerStatus {
@@ -128,8 +132,10 @@ pub async fn list(db: &Database) -> Result<Vec<HandlerStatus>> {
     let query = r#"
         SELECT current_schema()::text AS schema, name, enabled, plugin_version, last_full_rebuild_dt, last_error,
            last_full_rebuild_minutes, waiting_for, rebuild_cursor, commit_count, failure_count,
-           plugin_version IS NOT DISTINCT FROM 'SQL' AS is_mart, whole_because, refresh,
-           full_rebuild_is_required OR rebuild_cursor IS NOT NULL OR last_run_at IS NULL AS is_rebuilding,
+           plugin_version IS NOT DISTINCT FROM 'SQL' AS is_mart, whole_because, refresh, output_tables,
+           full_rebuild_is_required OR rebuild_cursor IS NOT NULL OR last_run_at IS NULL OR EXISTS (
+               SELECT FROM pritok_output_signals LEFT JOIN pritok_output_progress USING (output, table_name)
+               WHERE output = name AND progress -> 'is_published' IS DISTINCT FROM 'true') AS is_rebuilding,
            update_is_required AS is_due,
            update_is_required AND (last_run_at < input_loaded_at) IS TRUE AS is_behind_load,
            (SELECT min(reason) FROM pritok_damage WHERE source = 'handler' AND owner = name) AS doubt,
@@ -146,8 +152,26 @@ pub async fn list(db: &Database) -> Result<Vec<HandlerStatus>> {
     FROM handlers_1c LEFT JOIN pritok_marts USING (name) ORDER BY name"#;
     let mut statuses: Vec<HandlerStatus> = rows(db, query).await?;
     let held = HeldLeases::read(db).await?;
+    note_new_tables(db, &mut statuses).await?;
     for status in &mut statuses {
         status.has_runner = held.contains(Lock::Handler(&status.name));
     }
     Ok(statuses)
+}
+
+/// A process needs a moment to notice a new table of an output. Until then, the output must not count as up to date.
+async fn note_new_tables(db: &Database, statuses: &mut [HandlerStatus]) -> Result<()> {
+    if statuses.iter().all(|status| status.output_tables.is_none()) {
+        return Ok(());
+    }
+    let sendable = SendableTables::read(db).await?;
+    for status in statuses {
+        let Some(typed) = &status.output_tables else { continue };
+        let known: HashSet<_> = status.on.iter().collect();
+        if sendable.matching(typed).iter().any(|table| !known.contains(table)) {
+            (status.is_due, status.is_rebuilding) = (true, true);
+            status.status = status.status.replace("up to date", "update due");
+        }
+    }
+    Ok(())
 }

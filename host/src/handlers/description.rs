@@ -31,6 +31,8 @@ pub struct Description {
     pub is_mart: bool,
     /// It only stands for a handler that can be loaded once the tables in `on` exist, and is never called.
     pub is_waiting: bool,
+    /// For an output: the names and patterns that `on` was chosen by. It keeps its own progress for each table.
+    pub output_tables: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone)]
@@ -49,12 +51,19 @@ pub enum RebuildMode {
 }
 
 impl Description {
+    pub fn is_output(&self) -> bool {
+        self.output_tables.is_some()
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let name = &self.name;
         if name.trim().is_empty() || name.len() > MAX_NAME || name.contains(char::is_control) {
             return Err(format!(
                 "{name:?} is not a valid handler name: use 1 to {MAX_NAME} bytes of plain text"
             ));
+        }
+        if self.is_output() {
+            return Ok(());
         }
         if self.on.is_empty() && self.timetable.is_none() && !self.has_timer {
             let advice = "if it takes its tables from settings, give it a [[handler]] in pritok.toml";

@@ -9,7 +9,7 @@ use super::BoundHandler;
 use super::planner::Step;
 use super::runner::{Runner, StepResult};
 use crate::error::Result;
-use crate::jobs::{self, Job, JobContext, JobId, JobKind, Mode, Next};
+use crate::jobs::{self, Job, JobContext, JobId, JobKind, Mode, Next, health};
 use crate::postgres::Lock;
 
 /// How long a step may continue after a stop, before it is rolled back. Docker kills after ten seconds.
@@ -86,6 +86,16 @@ impl<'a> HandlerJob<'a> {
         }
         let next = match result? {
             StepResult::Failed(error) => Next::Retry(error),
+            StepResult::PartlyFailed { error, has_more: false, .. } if self.mode != Mode::Loop => {
+                Next::Retry(error)
+            }
+            // Not a retry of the job, whose delay would hold up the parts that work.
+            StepResult::PartlyFailed { error, is_new, .. } => {
+                if let Some(id) = self.id().filter(|_| is_new && self.mode == Mode::Loop) {
+                    health::record(&self.handler.db, &id, RETRY_INTERVAL, Some(&error)).await;
+                }
+                Next::Idle(Duration::ZERO)
+            }
             StepResult::Committed { up_to_date: true, .. } if self.mode != Mode::Loop => Next::Done(()),
             StepResult::Idle(_) if self.mode != Mode::Loop => Next::Skipped(()),
             // Another kind of step still fails, as a rebuild can between increments that succeed.

@@ -113,6 +113,8 @@ pub struct Planner {
     last_window: Option<Instant>,
     /// Blocks and increments take turns, so that one that keeps failing does not stop the other.
     after_block: bool,
+    /// After an unfinished call: the counts of signals and rebuild requests that it saw, and when to call again.
+    paused: Option<((i64, i64), Instant)>,
 }
 
 impl Planner {
@@ -130,6 +132,12 @@ impl Planner {
         }
         if self.set_up_for != Some(state.shape_count) || state.has_damaged_table {
             return Plan::Take(Step::Setup);
+        }
+        if let Some((counts, until)) = self.paused
+            && counts == (state.signal_count, state.rebuild_requests())
+            && now < until
+        {
+            return Plan::Wait(until - now);
         }
         let increment = self.increment(state, now);
         match self.mode {
@@ -212,8 +220,15 @@ impl Planner {
         self.after_block = matches!(step, Step::RebuildBlock(_));
     }
 
+    /// In place of [`Self::succeeded`], after a call that has done only a part of its work.
+    pub fn left_unfinished(&mut self, state: &HandlerState, next_call: Instant) {
+        self.paused = Some(((state.signal_count, state.rebuild_requests()), next_call));
+        self.handled_signals = None;
+    }
+
     /// `state` is the one that the step was planned from.
     pub fn succeeded(&mut self, step: &Step, state: &HandlerState, started: Instant) {
+        self.paused = None;
         if *step == Step::Setup {
             self.set_up_for = Some(state.shape_count);
         } else if *step != Step::DeclineRebuild

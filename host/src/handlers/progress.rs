@@ -3,6 +3,7 @@
 //! The daemon's own login reads it, and `pritok_commit_run` writes it. So a handler's login needs no right for it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
@@ -26,6 +27,17 @@ pub struct Progress {
     timer: Option<Option<DateTime<Utc>>>,
     /// `None` outside `handle`.
     reading: Option<Reading>,
+    /// Set in `handle` by a handler that stores its own progress, and has done only a part of the window.
+    pub(super) unfinished: Option<Unfinished>,
+}
+
+/// The call is committed, but `last_run_at` and a rebuild request stay as they are.
+#[derive(Debug)]
+pub struct Unfinished {
+    /// Until the next call. A signal or a request ends the wait.
+    pub wait: Duration,
+    /// Why a part cannot be done.
+    pub error: Option<String>,
 }
 
 #[derive(Default)]
@@ -45,6 +57,17 @@ pub struct CallOutcome {
     pub state_changes: BTreeMap<String, Option<String>>,
     /// `Some(None)` cancels the timer.
     pub timer: Option<Option<DateTime<Utc>>>,
+    pub unfinished: Option<Unfinished>,
+}
+
+impl CallOutcome {
+    pub fn is_finished(&self) -> bool {
+        self.checkpoint.is_none() && self.unfinished.is_none()
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.unfinished.as_ref()?.error.as_deref()
+    }
 }
 
 impl Progress {
@@ -57,6 +80,7 @@ impl Progress {
             replaced: BTreeMap::new(),
             timer: None,
             reading: None,
+            unfinished: None,
         }
     }
 
@@ -123,6 +147,12 @@ impl Progress {
             std::mem::take(&mut self.replaced).into_keys().map(current).collect();
         let reading = self.reading.take().unwrap_or_default();
         let checkpoint = reading.finish(!state_changes.is_empty()).map_err(failure)?;
-        Ok(CallOutcome { block, checkpoint, state_changes, timer: self.timer.take() })
+        Ok(CallOutcome {
+            block,
+            checkpoint,
+            state_changes,
+            timer: self.timer.take(),
+            unfinished: self.unfinished.take(),
+        })
     }
 }

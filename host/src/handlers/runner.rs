@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::planner::{HandlerState, Plan, Planner, Step};
-use super::progress::CallOutcome;
+use super::progress::{CallOutcome, Unfinished};
 use super::state::{self, RunResult};
 use super::transaction::{self, HandlerTransaction, Purpose};
 use super::{BoundHandler, failure, written};
@@ -29,6 +29,14 @@ pub enum StepResult {
     /// A step is due, but must wait this long, for example for a writer.
     Delayed(Duration),
     Idle(Duration),
+    /// The step was committed, but a part of its work has failed.
+    PartlyFailed {
+        error: Error,
+        /// It differs from that of the step before.
+        is_new: bool,
+        /// Other work can go on at once.
+        has_more: bool,
+    },
     /// The step was rolled back. The runner can continue.
     Failed(Error),
 }
@@ -40,6 +48,8 @@ pub struct Runner<'a> {
     waiting_for: Vec<String>,
     /// The kind of step whose error is in `last_error`.
     pub failing: Option<Discriminant<Step>>,
+    /// The error of the last unfinished call, while it is in `last_error`.
+    partial_error: Option<String>,
 }
 
 impl<'a> Runner<'a> {
@@ -65,7 +75,7 @@ impl<'a> Runner<'a> {
             tokio::time::sleep(WRITER_POLL).await;
         }
         let planner = Planner::new(&instance.description);
-        Ok(Self { handler, token, planner, waiting_for: Vec::new(), failing: None })
+        Ok(Self { handler, token, planner, waiting_for: Vec::new(), failing: None, partial_error: None })
     }
 
     /// Takes at most one step. After an error, unlike a failed step, the runner must be replaced.
@@ -114,11 +124,16 @@ impl<'a> Runner<'a> {
             }
         };
 
-        let keep_error =
-            self.failing.is_some_and(|kind| kind != discriminant(&step)) && step != Step::Rebuild;
+        // The setup of an output does nothing, so it does not show that an error is gone.
+        let keep_error = self.failing.is_some_and(|kind| kind != discriminant(&step))
+            && step != Step::Rebuild
+            || step == Step::Setup && handler.instance.description.is_output();
         let run =
             RunResult { handler, token: self.token, step: &step, state: &state, window: &window, keep_error };
         let ended_early = match self.take(&run).await {
+            Ok(CallOutcome { unfinished: Some(unfinished), .. }) => {
+                return self.leave_unfinished(step, &state, unfinished).await;
+            }
             Ok(outcome) => outcome.checkpoint.is_some(),
             Err(error) => return self.fail(&step, error).await,
         };
@@ -127,9 +142,28 @@ impl<'a> Runner<'a> {
         }
         self.planner.succeeded(&step, &state, started);
         self.failing.take_if(|_| !keep_error);
+        self.partial_error = None;
         let is_last = step == Step::Rebuild || step == Step::Increment && !state.wants_rebuild();
         let up_to_date = is_last && !ended_early && self.planner.has_begun_window();
         Ok(StepResult::Committed { step, up_to_date })
+    }
+
+    async fn leave_unfinished(
+        &mut self,
+        step: Step,
+        state: &HandlerState,
+        Unfinished { wait, error }: Unfinished,
+    ) -> Result<StepResult> {
+        let BoundHandler { db, name, instance, .. } = self.handler;
+        self.planner.left_unfinished(state, Instant::now() + wait);
+        self.failing = None;
+        let error = error.map(|error| instance.options.secrets.mask(&error));
+        let is_new = std::mem::replace(&mut self.partial_error, error.clone()) != error;
+        let Some(error) = error else { return Ok(StepResult::Committed { step, up_to_date: false }) };
+        if is_new {
+            pooled(db, async |conn| state::set_error(conn, name, &error).await).await?;
+        }
+        Ok(StepResult::PartlyFailed { error: failure(error), is_new, has_more: wait.is_zero() })
     }
 
     async fn is_missing_tables(&mut self, conn: &mut PgConnection) -> Result<bool> {
@@ -159,7 +193,8 @@ impl<'a> Runner<'a> {
     }
 
     async fn check_before_setup(&self, conn: &mut PgConnection, state: &HandlerState) -> Result<()> {
-        for table in self.handler.on.iter().filter(|_| !self.handler.instance.description.is_mart) {
+        let description = &self.handler.instance.description;
+        for table in self.handler.on.iter().filter(|_| !description.is_mart && !description.is_output()) {
             if !self.handler.has_deleted_flag(conn, table).await? {
                 tracing::warn!(
                     "the handler cannot see deletions in {table} with SQL, as it has no {IS_DELETED}. For a table from SQL Server, read its `changes`, or set soft_delete in migration_tables"
@@ -171,6 +206,8 @@ impl<'a> Runner<'a> {
 
     async fn take(&self, run: &RunResult<'_>) -> Result<CallOutcome> {
         let RunResult { handler, step, state, window, .. } = *run;
+        // It logs the copy of each table itself.
+        let is_output = handler.instance.description.is_output();
         match step {
             Step::DeclineRebuild => {
                 let (from, outcome) = (state.last_run_at.unwrap_or(window.boundary), CallOutcome::default());
@@ -178,7 +215,7 @@ impl<'a> Runner<'a> {
                 pooled(&handler.db, async |conn| Ok(run.record(conn, &[], &outcome).await?)).await?;
                 return Ok(outcome);
             }
-            _ if state.unfinished_window(step).is_some() => {}
+            _ if is_output || state.unfinished_window(step).is_some() => {}
             Step::Rebuild | Step::RebuildBlock(None) => tracing::info!("rebuilding"),
             _ => {}
         }
@@ -187,7 +224,9 @@ impl<'a> Runner<'a> {
         let outcome = tx.call(step, self.planner.sources(step, state, window), window).await?;
         tx.commit(run, &outcome).await?;
         match outcome {
-            CallOutcome { block: None, checkpoint: None, .. } if step.rebuilds() => tracing::info!("rebuilt"),
+            CallOutcome { block: None, checkpoint: None, .. } if step.rebuilds() && !is_output => {
+                tracing::info!("rebuilt")
+            }
             _ => tracing::debug!("{step:?} took {:.1?}", started.elapsed()),
         }
         Ok(outcome)
@@ -199,13 +238,15 @@ impl<'a> Runner<'a> {
             Step::Increment | Step::Rebuild => "handle",
             Step::RebuildBlock(_) | Step::DeclineRebuild => "rebuild",
         };
-        let message = self.handler.instance.options.secrets.mask(&format!("{method} failed: {error}"));
+        let instance = &self.handler.instance;
+        let method = if instance.description.is_output() { "sending" } else { method };
+        let message = instance.options.secrets.mask(&format!("{method} failed: {error}"));
         pooled(&self.handler.db, async |conn| {
             transaction::terminate_previous(conn, self.handler).await?;
             state::set_error(conn, &self.handler.name, &message).await
         })
         .await?;
-        self.failing = Some(discriminant(step));
+        (self.failing, self.partial_error) = (Some(discriminant(step)), None);
         Ok(StepResult::Failed(failure(message)))
     }
 }

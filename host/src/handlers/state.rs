@@ -44,7 +44,8 @@ pub async fn subscribe(conn: &mut PgConnection, handler: &BoundHandler) -> Resul
     request_rebuild.bind(name).bind(&revision).bind(&instance.fingerprint).execute(&mut *tx).await?;
     sqlx::query(
         "UPDATE handlers_1c SET update_on = $2, writes_to = $3, on_full_load = $4, plugin_version = $5,
-                                revision = $6, fingerprint = $7, waiting_for = '{}'
+                                revision = $6, fingerprint = $7, output_tables = $8, waiting_for = '{}',
+                                update_is_required = update_is_required OR $8 IS NOT NULL
          WHERE name = $1",
     )
     .bind(name)
@@ -54,6 +55,7 @@ pub async fn subscribe(conn: &mut PgConnection, handler: &BoundHandler) -> Resul
     .bind(instance.description.version.replace('\0', ""))
     .bind(&revision)
     .bind(&instance.fingerprint)
+    .bind(&instance.description.output_tables)
     .execute(&mut *tx)
     .await?;
     Ok(tx.commit().await?)
@@ -166,14 +168,19 @@ impl RunResult<'_> {
             _ => step.rebuilds().then_some(window.boundary),
         };
         let checkpoint = outcome.checkpoint.clone().map(|read| Window { read, ..window.clone() });
-        let is_finished = checkpoint.is_none();
+        let is_finished = outcome.is_finished();
+        // With the old boundary, held back, the handler stays due.
+        let boundary = match outcome.unfinished {
+            Some(_) => state.last_run_at,
+            None => (is_finished && step.closes_window(state)).then_some(window.boundary),
+        };
         let handles_rebuild_request = is_finished && (step.rebuilds() || *step == Step::DeclineRebuild);
         // The fields of the type `pritok_run_result`.
         let run = json!({
             "changed_tables": changed,
-            "keep_error": self.keep_error,
-            "boundary": (is_finished && step.closes_window(state)).then_some(window.boundary),
-            "held_back": window.held_back,
+            "keep_error": self.keep_error || outcome.error().is_some(),
+            "boundary": boundary,
+            "held_back": window.held_back || outcome.unfinished.is_some(),
             "seen_last_run_at": state.last_run_at,
             "seen_signal_count": window.signal_count,
             "seen_rebuild_requests": handles_rebuild_request.then(|| state.rebuild_requests()),

@@ -25,6 +25,8 @@ pub enum JobKind {
     Plugins,
     /// The same for a marts folder.
     Marts,
+    /// Listing the tables of the outputs.
+    Outputs,
     Retention,
     /// Looking for damaged tables.
     Check,
@@ -50,6 +52,7 @@ impl JobKind {
             Self::Handler => "handler",
             Self::Plugins => "plugins",
             Self::Marts => "marts",
+            Self::Outputs => "outputs",
             Self::Retention => "retention",
             Self::Check => "check",
             Self::Audit => "audit",

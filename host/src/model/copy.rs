@@ -97,6 +97,11 @@ pub fn fields(row: &[u8]) -> impl Iterator<Item = &[u8]> {
         .map(|(field, _)| field)
 }
 
+/// The values of a row's fields, without their lengths. NULL is `None`.
+pub fn values(row: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
+    fields(row).map(|field| field.get(4..).filter(|_| field != (-1i32).to_be_bytes()))
+}
+
 /// The rows that the server may be holding in memory. In a binary `COPY` it writes them out a thousand
 /// at a time whatever their size, or when the statement ends.
 #[derive(Default)]

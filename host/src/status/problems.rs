@@ -182,6 +182,7 @@ fn of_tables(tables: &[&SqlServerTable], names: &str, has_error: bool, is_unread
 fn of_handler(handler: &HandlerStatus, expects_daemon: bool) -> Option<Finding> {
     let name = &handler.name;
     let is_behind = handler.is_due || handler.is_rebuilding || handler.doubt.is_some();
+    let is_output = handler.output_tables.is_some();
     Some(if !handler.enabled {
         let remedy = "Enable it. If you no longer use it, run `pritok handler remove`.";
         is_behind.then(|| {
@@ -197,6 +198,9 @@ fn of_handler(handler: &HandlerStatus, expects_daemon: bool) -> Option<Finding> 
             true => {
                 "Start `pritok` with its file in the marts folder. If you no longer use the mart, run `pritok mart drop`."
             }
+            false if is_output => {
+                "Start `pritok` with its [[output]] in pritok.toml. If you no longer use it, run `pritok handler remove`."
+            }
             false => {
                 "Start `pritok` with its plugin in the folder. If you no longer use the handler, run `pritok handler remove`."
             }
@@ -207,8 +211,12 @@ fn of_handler(handler: &HandlerStatus, expects_daemon: bool) -> Option<Finding> 
         let remedy = "A table appears with its object's first change or full load, and its view also needs views = true. `pritok doctor` checks the names.";
         (Level::Warning, "handler_waiting", summary, remedy)
     } else if handler.last_error.is_some() {
-        let remedy =
-            "Fix the cause, or correct the plugin or the query. Pritok retries by itself, and skips no row.";
+        let remedy = match is_output {
+            true => "Fix the cause. Pritok retries by itself, and skips no row.",
+            false => {
+                "Fix the cause, or correct the plugin or the query. Pritok retries by itself, and skips no row."
+            }
+        };
         (Level::Failing, "handler_failing", format!("The handler {name} is failing"), remedy)
     } else if handler.is_rebuilding || handler.doubt.is_some() {
         let remedy = "Its tables can be wrong until the rebuild ends. `pritok wait` returns then.";
@@ -223,12 +231,11 @@ fn of_handler(handler: &HandlerStatus, expects_daemon: bool) -> Option<Finding> 
         (Level::Warning, "handler_after_load", summary, "`pritok wait` returns when it has.")
     } else if handler.lag_seconds > LONG_LAG_SECONDS || handler.is_due && !handler.has_runner {
         let summary = format!("The handler {name} is {} behind", short_duration(handler.lag_seconds));
-        (
-            Level::Warning,
-            "handler_behind",
-            summary,
-            "If Pritok is running, look for its slow statement with `pritok plugin test`.",
-        )
+        let remedy = match is_output {
+            true => "If Pritok is running, check the load of the receiver.",
+            false => "If Pritok is running, look for its slow statement with `pritok plugin test`.",
+        };
+        (Level::Warning, "handler_behind", summary, remedy)
     } else {
         return None;
     })

@@ -25,7 +25,8 @@ pub const MIGRATIONS: &[&str] = &[
     concat!(
         include_str!("migrations/0003_marked_rows.sql"),
         include_str!("migrations/0003_history.sql"),
-        include_str!("migrations/0003_views.sql")
+        include_str!("migrations/0003_views.sql"),
+        include_str!("migrations/0003_outputs.sql")
     ),
 ];
 

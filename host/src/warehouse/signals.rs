@@ -47,3 +47,13 @@ pub async fn note_load(tx: &mut PgConnection, tables: &[&str], will_signal: bool
     note.bind(tables).bind(will_signal).execute(tx).await?;
     Ok(())
 }
+
+/// After a restore, the receivers of outputs have rows that the warehouse no longer knows. Locks as [`raise`] does.
+pub async fn request_rebuild_of_outputs(tx: &mut PgConnection) -> Result<()> {
+    let request = sqlx::query(
+        "UPDATE handlers_1c SET full_rebuild_is_required = true
+         WHERE name IN (SELECT name FROM handlers_1c WHERE output_tables IS NOT NULL ORDER BY name FOR NO KEY UPDATE)",
+    );
+    request.execute(tx).await?;
+    Ok(())
+}

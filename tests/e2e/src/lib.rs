@@ -2,6 +2,7 @@
 
 mod api;
 mod browser;
+mod clickhouse;
 mod clinic;
 mod database;
 pub mod manual;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, TOKEN};
 pub use browser::Browser;
+pub use clickhouse::{ClickHouse, ClickHouseClient};
 pub use clinic::{Clinic, Journal};
 pub use database::TestDatabase;
 pub use postgres::{Postgres, postgres_program};

@@ -99,6 +99,8 @@ async fn drop_mart(KnownMart { name, db, entry, stored, handler, .. }: &KnownMar
     let readers = control::list(db)
         .await?
         .into_iter()
+        // An output stops sending a table that is gone.
+        .filter(|other| other.output_tables.is_none())
         .filter(|other| written.clone().any(|table| other.on.contains(table)));
     let readers: Vec<_> = readers.map(|reader| reader.name).filter(|reader| reader != name).collect();
     if let Some(stored) = stored {

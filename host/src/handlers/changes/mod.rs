@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use chrono::{DateTime, Utc};
 
 pub use query::ChangesRequest;
-pub use table::{TableColumn, TableInfo, describe};
+pub use table::{TableColumn, TableInfo, describe, read as read_table};
 
 use super::checkpoint::Position;
 use super::sql::{ResultColumn, Scalar, Session, SessionError, SessionResult, SqlCursor, SqlValue};

@@ -12,9 +12,9 @@ use url::Url;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::bindings::http::{Error as Failure, ErrorKind as Cause, Header, Request, Response};
-use super::client::{self, host_and_port};
 use super::output::GuestOutput;
 use crate::config::AllowedHost;
+use crate::handlers::client::{self, host_and_port};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -46,7 +46,13 @@ fn other(message: impl ToString) -> Failure {
 }
 
 fn failed(host: &str, error: reqwest::Error) -> Failure {
-    let (kind, message) = client::explain(host, error);
+    let (cause, message) = client::explain(host, error);
+    let kind = match cause {
+        client::Cause::Refused => Cause::Refused,
+        client::Cause::Timeout => Cause::Timeout,
+        client::Cause::Certificate => Cause::Certificate,
+        client::Cause::Other => Cause::Other,
+    };
     Failure { kind, message }
 }
 

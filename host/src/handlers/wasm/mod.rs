@@ -2,7 +2,6 @@
 
 mod bindings;
 mod cache;
-mod client;
 mod convert;
 mod declarations;
 mod folder;

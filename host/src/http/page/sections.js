@@ -204,13 +204,16 @@ function handlerState({ enabled, has_runner, waiting_for, last_error, is_rebuild
   return [lag_seconds > NOTABLE_LAG ? badge("busy", "due") : badge("ok", "current")];
 }
 
+// An output can read thousands.
+const TABLES_SHOWN = 10;
+
 /** @param {Status} status */
 function handlersSection(status) {
   const rows = status.handlers.map((one) => [
     [
       el("b", placed(status, one.schema, one.name)),
       one.plugin_version && el("span.faint", ` · ${one.plugin_version}`),
-      el("small", one.on.join(", "), one.writes.length > 0 && ` → ${one.writes.join(", ")}`),
+      el("small", one.on.slice(0, TABLES_SHOWN).join(", "), one.on.length > TABLES_SHOWN && ` +${one.on.length - TABLES_SHOWN}`, one.writes.length > 0 && ` → ${one.writes.join(", ")}`),
     ],
     [
       el("div.state", ...handlerState(one), one.rebuild_cursor && el("small", say("doneUpTo", one.rebuild_cursor))),

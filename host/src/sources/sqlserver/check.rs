@@ -109,7 +109,7 @@ async fn check_table(
     }
     if !layout.soft_delete && migrations::is_current(db, conn).await? {
         let handlers = sqlx::query_scalar::<_, String>(
-            "SELECT name FROM handlers_1c WHERE $1 = ANY(update_on) ORDER BY name",
+            "SELECT name FROM handlers_1c WHERE $1 = ANY(update_on) AND output_tables IS NULL ORDER BY name",
         );
         for name in handlers.bind(&layout.table.name).fetch_all(conn).await? {
             warnings.push(format!("the handler {name} cannot see deletions: set soft_delete").into());

@@ -6,10 +6,11 @@ mod handlers;
 mod loads;
 mod marts;
 mod metadata;
+mod outputs;
 mod sqlserver;
 mod totals;
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 15] = [
     "metadata",
     "latency",
     "increment",
@@ -19,6 +20,7 @@ const PARTS: [&str; 14] = [
     "mart-build",
     "marts",
     "totals",
+    "clickhouse",
     "load",
     "sqlserver",
     "scanning",
@@ -62,6 +64,9 @@ async fn main() {
     }
     if is_chosen("totals") {
         totals::measure().await;
+    }
+    if is_chosen("clickhouse") {
+        outputs::clickhouse().await;
     }
     if is_chosen("load") {
         loads::memory().await;

@@ -15,6 +15,7 @@ mod marts;
 mod metadata;
 mod network;
 mod operating;
+mod outputs;
 mod ownership;
 mod postgres;
 mod quarantine;

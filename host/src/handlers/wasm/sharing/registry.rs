@@ -20,9 +20,8 @@ use super::lock::is_digest;
 use super::login::Login;
 use crate::config::Environment;
 use crate::error::{Error, Result, with_causes};
+use crate::handlers::client::{self, Cause};
 use crate::handlers::failure;
-use crate::handlers::wasm::bindings::http::ErrorKind as Cause;
-use crate::handlers::wasm::client;
 use crate::handlers::wasm::loader::{CompiledPlugin, MAX_FILE_BYTES};
 use crate::model::sha256;
 

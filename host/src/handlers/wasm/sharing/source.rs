@@ -9,8 +9,8 @@ use super::lock::Version;
 use super::registry::{Registry, RegistryAddress, TIMEOUT};
 use crate::config::{Environment, HandlersSettings};
 use crate::error::{Error, Result};
+use crate::handlers::client;
 use crate::handlers::failure;
-use crate::handlers::wasm::client;
 use crate::handlers::wasm::loader::{self, MAX_FILE_BYTES};
 use crate::model::sha256;
 

@@ -12,6 +12,7 @@ use crate::sources::onec::nodes::Node;
 use crate::sources::onec::selection;
 use crate::sources::onec::state::doubts::{self, Doubt, Doubted};
 use crate::sources::onec::state::nodes::NodeRecord;
+use crate::warehouse::signals;
 
 pub struct Counters {
     position: Position,
@@ -82,6 +83,9 @@ impl Counters {
                 "this empty warehouse takes a node that something else has read up to package {received_no}. If another \
                  warehouse still reads it, stop this process: each loses the packages of the other. Otherwise run `pritok accept`"
             );
+        }
+        if position == Position::RanAhead {
+            signals::request_rebuild_of_outputs(&mut tx).await?;
         }
         tx.commit().await?;
         Ok(position)

@@ -12,6 +12,7 @@ use pritok_e2e::{eventually, postgres_program, seeds};
 
 use super::system::{Loads, PATIENTS, System};
 use super::{Business, Mishap, count_from, inflict, pause};
+use crate::outputs::Receivers;
 
 const PRODUCTS: &str = r#""Catalog_Nomenklatura""#;
 const REGISTER: &str = r#""AccumulationRegister_ZakazyKlientov""#;
@@ -144,7 +145,7 @@ async fn wait_until_all_is_well(system: &System) {
 /// It does not wait for anything.
 async fn assert_right(system: &System) {
     // The marts first, as they are the last to catch up.
-    system.assert_marts().await;
+    system.assert_marts_and_outputs().await;
     system.site.assert_mirrored().await;
     system.clinic.assert_mirrored(PATIENTS).await;
 }
@@ -170,7 +171,8 @@ async fn all_is_well_only_when_the_figures_are_right() {
     let check_every = count_from("PRITOK_TEST_CHECK_EVERY", 5);
     for seed in seeds(1) {
         let (mut random, mut deck, mut checks) = (Rng::with_seed(seed), events.clone(), 0);
-        let (mut system, company) = System::start(seed, Loads::Automatic).await;
+        let Some(outputs) = Receivers::start().await else { return };
+        let (mut system, company) = System::start(seed, Loads::Automatic, outputs).await;
         system.site.onec.alter(COUNTERPARTIES, |catalog| catalog.field(FIELD, Kind::String));
         system.site.post_order(1, &[1, 2]);
         system.site.post_order(4, &[3]);

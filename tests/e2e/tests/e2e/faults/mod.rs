@@ -12,12 +12,13 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use onec_sim::presets::{Company, ORDER};
 use onec_sim::{Fault, Gate, Kind, RequestKind};
-use pritok_e2e::{Clinic, built_plugin, seeds, until};
+use pritok_e2e::{Clinic, Site, built_plugin, seeds, until};
 use system::{LEASE_SECONDS, Loads, PATIENTS, System};
 use tokio::sync::{Mutex, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::handlers::has_plugin;
+use crate::outputs::Receivers;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Mishap {
@@ -34,6 +35,10 @@ enum Mishap {
     FullSpool,
     SchemaChange,
     PluginSwap,
+    ReceiversDown,
+    ReceiversSlow,
+    ReceiversKilledInBatch,
+    KillBeforeOutputsCommit,
 }
 
 /// The length of a fault or the pace of the business, and not a wait for anything.
@@ -88,9 +93,21 @@ fn post_many_orders(system: &System, round: u64) {
     }
 }
 
+/// So that the outputs have rows to send, also while the business stands still.
+async fn while_orders_arrive<T>(site: &Site, number: usize, wait: impl Future<Output = T>) {
+    let post = async {
+        for quantity in 1.. {
+            site.post_order(900 + number as u64 % 100, &[quantity; 20]);
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    tokio::select! { () = post => {}, _ = wait => {} }
+}
+
 async fn inflict(mishap: Mishap, number: usize, system: &mut System, random: &mut Rng) {
     let (onec, victim) = (&system.site.onec, random.usize(..2));
     let request = [RequestKind::Select, RequestKind::Select, RequestKind::Page][random.usize(..3)];
+    let relays = [&system.outputs.to_clickhouse, &system.outputs.broker.relay];
     match mishap {
         Mishap::Kill => {
             system.daemons[victim].signal("KILL");
@@ -153,6 +170,33 @@ async fn inflict(mishap: Mishap, number: usize, system: &mut System, random: &mu
             pause(random, 800).await;
             fs::write(&path, plugin).unwrap();
         }
+        Mishap::ReceiversDown => {
+            relays.iter().for_each(|relay| relay.set_open(false));
+            pause(random, 1000).await;
+            relays.iter().for_each(|relay| relay.set_open(true));
+        }
+        Mishap::ReceiversSlow => {
+            // Sometimes for longer than Pritok waits, so that a batch arrives after it was given up.
+            relays.iter().for_each(|relay| relay.set_delay(random.u64(200..4000)));
+            pause(random, 4000).await;
+            relays.iter().for_each(|relay| relay.set_delay(0));
+        }
+        Mishap::ReceiversKilledInBatch => {
+            let [to_clickhouse, to_kafka] = relays;
+            let cuts =
+                async { tokio::join!(to_clickhouse.cut_large_request(), to_kafka.cut_large_request()) };
+            while_orders_arrive(&system.site, number, cuts).await;
+            system.outputs.clickhouse.kill_and_start().await;
+        }
+        Mishap::KillBeforeOutputsCommit => {
+            let lock = "LOCK TABLE pritok_output_progress IN SHARE MODE";
+            system.site.db.wait_for("SELECT 1", "1").await;
+            let _lock = system.site.db.hold(lock).await;
+            let waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'pritok_output_progress'::regclass AND NOT granted";
+            while_orders_arrive(&system.site, number, system.site.db.wait_for(waiting, "2")).await;
+            system.kill_daemons().await;
+            system.start_daemons();
+        }
     }
 }
 
@@ -164,7 +208,8 @@ async fn nothing_is_lost_whatever_fails() {
     let count = count_from("PRITOK_TEST_FAULTS", 2 * Mishap::value_variants().len());
     for seed in seeds(1) {
         let mut random = Rng::with_seed(seed);
-        let (mut system, company) = System::start(seed, Loads::OfCounterparties).await;
+        let Some(outputs) = Receivers::start().await else { return };
+        let (mut system, company) = System::start(seed, Loads::OfCounterparties, outputs).await;
         let business = Business::start(company, &system, random.fork());
 
         let mut deck = Mishap::value_variants().to_vec();

@@ -1,4 +1,4 @@
-//! Everything at once: two daemons, both sources, marts from plugins and from files, and a webhook.
+//! Everything at once: two daemons, both sources, marts from plugins and from files, a webhook, and both outputs.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,10 +14,14 @@ use crate::handlers::convergence::{MARTS, assert_marts};
 use crate::handlers::receiver::Receiver;
 use crate::handlers::with_cache;
 use crate::marts::{SALES, assert_equal};
+use crate::outputs::Receivers;
 
 pub const LEASE_SECONDS: u64 = 3;
 pub const PATIENTS: &str = "Patients";
 const ORDERS: &str = "Document_ZakazKlienta";
+
+/// What both outputs send.
+const SENT: [&str; 4] = [ORDERS, "AccumulationRegister_ZakazyKlientov", PATIENTS, "Sales"];
 
 /// Incremental marts over each source, and one over both of them that is recomputed whole.
 const SQL_MARTS: [(&str, &str); 3] = [
@@ -47,12 +51,13 @@ pub struct System {
     pub standstill: Arc<Mutex<()>>,
     pub relay: Relay,
     pub receiver: Receiver,
+    pub outputs: Receivers,
     pub spool: Disk,
     pub postgres: Postgres,
 }
 
 impl System {
-    pub async fn start(seed: u64, loads: Loads) -> (Self, Company) {
+    pub async fn start(seed: u64, loads: Loads, outputs: Receivers) -> (Self, Company) {
         let (postgres, spool, receiver) = (Postgres::start().await, Disk::new(), Receiver::start().await);
         let db = TestDatabase::create_on(&postgres.url).await;
         let relay = Relay::to(&db).await;
@@ -77,14 +82,16 @@ impl System {
         for (name, query) in SQL_MARTS {
             site.pritok.write_mart(name, query);
         }
+        let mut settings = outputs.settings(&format!("tables = {SENT:?}\ntimeout = 3"));
         if loads == Loads::OfCounterparties {
             site.pritok.drop_plugin(&built_plugin("webhook"));
-            site.pritok.write_config(&format!(
+            settings.push_str(&format!(
                 "[[handler]]\nplugin = 'webhook'\nallow_hosts = ['{}']\nsettings = {{ url = '{}', tables = ['{ORDERS}'] }}",
                 receiver.host,
                 receiver.url()
             ));
         }
+        site.pritok.write_config(&settings);
 
         let daemons = [(); 2].map(|()| site.pritok.start(&[]));
         if loads == Loads::OfCounterparties {
@@ -99,7 +106,7 @@ impl System {
                      WHEN (NEW.object_full_name = '{ORDER}') EXECUTE FUNCTION no_load()"
             )).await;
         } else {
-            site.db.wait_for("SELECT count(*) FROM handlers_1c", "5").await;
+            site.db.wait_for("SELECT count(*) FROM handlers_1c", "7").await;
         }
         let company = Company::open(&site.onec, seed);
         let system = Self {
@@ -111,6 +118,7 @@ impl System {
             standstill: Arc::default(),
             relay,
             receiver,
+            outputs,
             spool,
             postgres,
         };
@@ -168,15 +176,16 @@ impl System {
         let busy = "SELECT name, last_error FROM handlers_1c
                     WHERE update_is_required OR full_rebuild_is_required OR last_error IS NOT NULL OR last_run_at IS NULL";
         site.db.wait_for(busy, "").await;
-        self.assert_marts().await;
+        self.assert_marts_and_outputs().await;
         self.assert_webhook_saw_all().await;
     }
 
-    pub async fn assert_marts(&self) {
+    pub async fn assert_marts_and_outputs(&self) {
         assert_marts(&self.site.db, &MARTS[..2]).await;
         for (name, query) in SQL_MARTS {
             assert_equal(&self.site, name, query).await;
         }
+        self.outputs.assert_equal(&self.site.db, &SENT).await;
     }
 
     /// Once the sources have stopped for good.

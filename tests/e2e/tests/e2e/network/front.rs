@@ -15,7 +15,7 @@ pub fn address(url: &str) -> &str {
 }
 
 /// Gives the address that it listens on.
-async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
+pub async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
     answer: impl Fn(TcpStream) -> F + Send + 'static,
 ) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

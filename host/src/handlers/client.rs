@@ -1,4 +1,4 @@
-//! What the HTTP requests of plugins and the downloads of plugins share: whom they trust, how they read, and why they fail.
+//! What the HTTP requests of plugins, downloads and outputs share: whom they trust, how they read, and why they fail.
 
 use std::error::Error as _;
 use std::io;
@@ -6,9 +6,16 @@ use std::path::Path;
 
 use url::Url;
 
-use super::bindings::http::ErrorKind as Cause;
 use crate::error::{Error, Result, with_causes};
 use crate::sources::tls;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Refused,
+    Timeout,
+    Certificate,
+    Other,
+}
 
 /// The certificates of `ca_file`, in DER. A process that runs only handlers may have the setting and not the file.
 pub fn authorities(ca_file: Option<&Path>) -> Vec<Vec<u8>> {
