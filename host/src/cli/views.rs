@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::model::{NameList, odata_name};
 use crate::sources::onec::Base;
 use crate::views::report::{TableViews, ViewsReport};
+use crate::warehouse::history;
 
 /// Of each kind of advice, unless objects are named.
 const LINES_SHOWN: usize = 20;
@@ -26,7 +27,7 @@ pub enum ViewsCommand {
     },
     /// Bring the views, totals and sub-conto up to date now, for when no daemon is running
     Update,
-    /// Drop the views that the settings no longer ask for
+    /// Drop the views that the settings no longer ask for, and stop the histories that they do not name
     Drop,
 }
 
@@ -45,6 +46,7 @@ pub async fn run(command: ViewsCommand, settings: &Settings, stop: &Cancellation
     if let ViewsCommand::List { objects, json } = command {
         return list(report, &database, &objects, json);
     }
+    history::stop_unlisted(&db, &mut conn).await?;
     let errors = report.drop_unused(&db, &mut conn, &database).await?;
     output::print(&format!("Dropped {} views and functions.", report.unused.len() - errors.len()));
     errors.iter().for_each(|error| output::error(error));

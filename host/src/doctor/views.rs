@@ -31,7 +31,7 @@ pub async fn check_rights(
     if let Some(role) = missing_role {
         report.fail(
             format!("the role {role} of views_role does not exist"),
-            &format!("Run CREATE ROLE {role}."),
+            format!("Run CREATE ROLE {role}."),
         );
     }
     Ok(())

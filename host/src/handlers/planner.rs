@@ -113,8 +113,16 @@ pub struct Planner {
     last_window: Option<Instant>,
     /// Blocks and increments take turns, so that one that keeps failing does not stop the other.
     after_block: bool,
-    /// After an unfinished call: the counts of signals and rebuild requests that it saw, and when to call again.
-    paused: Option<((i64, i64), Instant)>,
+    pause: Option<Pause>,
+}
+
+/// After a call that has done only a part of its work.
+#[derive(Debug, Clone, Copy)]
+struct Pause {
+    /// The counts of signals and of rebuild requests that the call saw.
+    counts: (i64, i64),
+    since: Instant,
+    length: Duration,
 }
 
 impl Planner {
@@ -133,11 +141,12 @@ impl Planner {
         if self.set_up_for != Some(state.shape_count) || state.has_damaged_table {
             return Plan::Take(Step::Setup);
         }
-        if let Some((counts, until)) = self.paused
-            && counts == (state.signal_count, state.rebuild_requests())
-            && now < until
-        {
-            return Plan::Wait(until - now);
+        if let Some(Pause { counts, since, length }) = self.pause {
+            let has_news = counts != (state.signal_count, state.rebuild_requests());
+            let until = since + if has_news { length.min(self.min_interval) } else { length };
+            if now < until {
+                return Plan::Wait(until - now);
+            }
         }
         let increment = self.increment(state, now);
         match self.mode {
@@ -221,14 +230,14 @@ impl Planner {
     }
 
     /// In place of [`Self::succeeded`], after a call that has done only a part of its work.
-    pub fn left_unfinished(&mut self, state: &HandlerState, next_call: Instant) {
-        self.paused = Some(((state.signal_count, state.rebuild_requests()), next_call));
+    pub fn left_unfinished(&mut self, state: &HandlerState, since: Instant, length: Duration) {
+        self.pause = Some(Pause { counts: (state.signal_count, state.rebuild_requests()), since, length });
         self.handled_signals = None;
     }
 
     /// `state` is the one that the step was planned from.
     pub fn succeeded(&mut self, step: &Step, state: &HandlerState, started: Instant) {
-        self.paused = None;
+        self.pause = None;
         if *step == Step::Setup {
             self.set_up_for = Some(state.shape_count);
         } else if *step != Step::DeclineRebuild

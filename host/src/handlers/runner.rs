@@ -100,8 +100,9 @@ impl<'a> Runner<'a> {
         {
             return Ok(StepResult::Idle(POLL));
         }
-        if step != Step::DeclineRebuild && pooled(db, async |conn| self.is_writer_waiting(conn).await).await?
-        {
+        // An output leaves out only the table that is locked.
+        let locks_all = step != Step::DeclineRebuild && !handler.instance.description.is_output();
+        if locks_all && pooled(db, async |conn| self.is_writer_waiting(conn).await).await? {
             return Ok(StepResult::Delayed(WRITER_POLL));
         }
         if step == Step::Setup {
@@ -155,7 +156,7 @@ impl<'a> Runner<'a> {
         Unfinished { wait, error }: Unfinished,
     ) -> Result<StepResult> {
         let BoundHandler { db, name, instance, .. } = self.handler;
-        self.planner.left_unfinished(state, Instant::now() + wait);
+        self.planner.left_unfinished(state, Instant::now(), wait);
         self.failing = None;
         let error = error.map(|error| instance.options.secrets.mask(&error));
         let is_new = std::mem::replace(&mut self.partial_error, error.clone()) != error;

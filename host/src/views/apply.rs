@@ -46,13 +46,13 @@ pub async fn create(
     record(&mut tx, &object.key(), None).await?;
     match find(&mut tx, &object.key()).await? {
         (Some(_), false) => {
-            let message = "it exists, and is not Pritok's. Rename it, or set another views_prefix";
+            let message = "it exists, and is not Pritok's, or belongs to another warehouse. Rename it, or set another views_prefix";
             return Err(Error::new(ErrorKind::SchemaBlocked, message));
         }
         (found, _) if object.is_view() => replace_view(&mut tx, object, found).await?,
         (found, _) => replace_function(&mut tx, object, found).await?,
     }
-    run(&mut tx, format!("{}; {}", object.comments(), object.grant(role))).await?;
+    run(&mut tx, format!("{}; {}", object.comments(db.schema()), object.grant(role))).await?;
     if let Some(role) = role.filter(|_| object.stands_for.is_none()) {
         let lacks = sqlx::query("SELECT WHERE NOT has_schema_privilege($1, $2, 'USAGE')")
             .bind(role)

@@ -199,7 +199,7 @@ impl ComparedRegister {
             }
             self.compare_once(conn, source, at).await?;
             // A sum that has reached what 1C had before was right.
-            let again = "WITH earlier AS (DELETE FROM pritok_differing RETURNING *)
+            let again = "WITH earlier AS (DELETE FROM pritok_differing WHERE times < 3 RETURNING *)
                          INSERT INTO pritok_differing
                          SELECT key, resource, r.theirs, r.ours, CASE WHEN r.theirs = e.theirs THEN e.times + 1 ELSE 1 END
                          FROM pritok_round r JOIN earlier e USING (key, resource) WHERE r.ours <> e.theirs";

@@ -201,7 +201,7 @@ impl Outputs {
             let cases =
                 members.iter().map(|(english, russian)| format!(" WHEN '{english}' THEN '{russian}'"));
             Expr::new(format!("CASE {sql}{} ELSE {sql}::text END", String::from_iter(cases)), "text")
-        } else if field.origin == "Ref" || field.name == "Период" {
+        } else if field.origin == "Ref" || field.origin == "Period" && field.name == "Период" {
             // They are never empty, and so their indexes stay of use.
             value.clone()
         } else if ty == TIMESTAMP {

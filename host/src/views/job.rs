@@ -159,12 +159,30 @@ impl Pass<'_> {
         let (mut totals, mut seen) = (BTreeSet::new(), BTreeSet::new());
         for (table, meaning) in planner.tables() {
             if catalog.has_history(table, &settings.history) {
-                history::keep(self.db, conn, &table.name, None).await?;
+                match history::keep(self.db, conn, &table.name, None).await {
+                    Err(error) if error.kind() == ErrorKind::DatabaseConflict => {
+                        self.errors.push(format!(
+                            "cannot start the history of {}: it is busy. Pritok tries again soon",
+                            table.name
+                        ));
+                    }
+                    kept => kept?,
+                }
             }
             let (plan, mut failed) = (planner.plan(table, meaning), Vec::new());
             catalog::save_names(conn, &mut planner.names).await?;
             totals.extend(plan.totals);
-            for object in plan.objects.iter().filter(|object| seen.insert(object.key())) {
+            for object in &plan.objects {
+                if !seen.insert(object.key()) {
+                    if object.is_view() {
+                        let name = label(&object.key());
+                        self.errors.push(format!(
+                            "cannot make {name} for {}: another table has this view. Rename its target_table",
+                            table.name
+                        ));
+                    }
+                    continue;
+                }
                 let old = stored.remove(&object.key());
                 if old.is_some_and(|old| old.error.is_none() && old.digest == Some(object.digest(self.role)))
                 {

@@ -4,8 +4,8 @@ use super::fields::Expr;
 use crate::model::quote::{ident, literal, relation};
 use crate::model::sha256;
 
-/// Ends the comment of each object. `pritok_view_objects` knows it too.
-const MARK: &str = "Pritok keeps this current.";
+/// With the warehouse's schema, it ends the comment of each object. `pritok_view_objects` knows it too.
+const MARK: &str = "Pritok keeps this current from the schema";
 
 #[derive(Debug, Clone)]
 pub struct ViewColumn {
@@ -81,7 +81,7 @@ impl ViewObject {
 
     pub fn digest(&self, role: Option<&str>) -> String {
         sha256(
-            [self.create(&[]), self.comments(), self.grant(role), self.same_as.clone().unwrap_or_default()]
+            [self.create(&[]), self.comments(""), self.grant(role), self.same_as.clone().unwrap_or_default()]
                 .join("\n"),
         )
     }
@@ -135,11 +135,11 @@ impl ViewObject {
         format!("CREATE OR REPLACE FUNCTION {name}({arguments}) RETURNS {returns} AS {}", literal(&body))
     }
 
-    pub fn comments(&self) -> String {
+    pub fn comments(&self, warehouse: &str) -> String {
         let mut statements = vec![format!(
             "COMMENT ON {} IS {}",
             self.signature(),
-            literal(&format!("{}. {MARK}", self.title))
+            literal(&format!("{}. {MARK} {warehouse}.", self.title))
         )];
         for ViewColumn { name, full_name, .. } in self.columns.iter().filter(|_| self.is_view()) {
             let comment =

@@ -8,8 +8,8 @@ use super::catalog::Catalog;
 use super::fields::{Expr, FieldKind, Outputs};
 use super::register::{Amount, PERIOD, Register, Rows};
 use super::words;
+use crate::model::REF_KEY;
 use crate::model::quote::ident;
-use crate::model::{IS_DELETED, REF_KEY};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sum {
@@ -210,9 +210,9 @@ pub fn without_turnover_only(catalog: &Catalog, register: &Register, sum: Sum, q
         if let Some(slot) = of_kind {
             from += &format!(
                 r#"
-LEFT JOIN {} k{slot} ON k{slot}."Ref_Key" = g.d0 AND k{slot}."LineNumber" = {slot}
-    AND k{slot}."ExtDimensionType_Key" = {} AND k{slot}.{IS_DELETED} IS NOT TRUE"#,
-                kinds.relation, field.parts[0].sql
+LEFT JOIN (SELECT t.* FROM {} t{} WHERE {}) k{slot} ON k{slot}."Ref_Key" = g.d0 AND k{slot}."LineNumber" = {slot}
+    AND k{slot}."ExtDimensionType_Key" = {}"#,
+                kinds.relation, kinds.live.join, kinds.live.condition, field.parts[0].sql
             );
         }
     }

@@ -11,7 +11,8 @@ use crate::postgres::{Database, Lock, locks, run};
 const TRIGGERS: [&str; 2] = ["pritok_keep_version", "pritok_keep_all_versions"];
 
 /// Starts the history of an existing table, unless it is running. A writer calls it before it writes.
-/// `excluded` are the columns that the versions must not hold. `None` leaves them as they are.
+/// `excluded` are the columns that the versions must not hold. `None` is for a caller that is no writer: it
+/// leaves them as they are, and does not wait for a busy table.
 pub async fn keep(
     db: &Database,
     conn: &mut PgConnection,
@@ -48,6 +49,9 @@ pub async fn keep(
     let call = format!("EXECUTE FUNCTION {}({})", db.relation("pritok_keep_version"), arguments.join(", "));
     let [of_row, of_all] = TRIGGERS;
     let mut tx = conn.begin().await?;
+    if excluded.is_none() {
+        run(&mut tx, "SET LOCAL lock_timeout = 200".to_owned()).await?;
+    }
     locks::take(db, &mut tx, &[Lock::History(table)]).await?;
     let create = format!(
         "CREATE OR REPLACE TRIGGER {of_row} AFTER UPDATE OR DELETE ON {relation} FOR EACH ROW {call};

@@ -12,19 +12,21 @@ use super::output::Output;
 use super::progress::{self, OutputTable, TableProgress};
 use super::receiver::{SendError, SendResult};
 use super::sender::{Sent, TableSender};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::handlers::progress::Unfinished;
 use crate::handlers::sql::{Session, SharedSession};
 use crate::handlers::{Call, Handler, failure};
 use crate::postgres::run;
 
-/// After this long, a call begins no more windows. It is shorter than the time that a step gets after a stop.
-const TIME_FOR_CHANGES: Duration = Duration::from_secs(3);
-/// The same for copies and retries. New changes wait for them.
+/// After this long, a call begins no more copies and retries, because new changes wait for them. Those have no limit: a
+/// busy output must also finish a call.
 const TIME_FOR_COPIES: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+/// A table is often locked for a moment, as when it gets a new column.
+const QUIET_ATTEMPTS: u32 = 3;
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 const ERRORS_SHOWN: usize = 5;
 
 pub struct OutputHandler {
@@ -66,7 +68,7 @@ impl OutputHandler {
             table.progress.as_ref().is_some_and(is_following) && !failures.contains_key(&table.name)
         });
         let mut has_more = false;
-        for (tables, time) in [(changed, TIME_FOR_CHANGES), (others, TIME_FOR_COPIES)] {
+        for (tables, time) in [(changed, Duration::MAX), (others, TIME_FOR_COPIES)] {
             let started = Instant::now();
             for table in tables {
                 let retry_at = failures.get(&table.name).map(|failed| failed.retry_at);
@@ -97,7 +99,9 @@ impl OutputHandler {
         table: &OutputTable,
     ) -> Result<Result<Sent>> {
         let mut progress = table.progress.clone().unwrap_or_default();
-        run(conn, "SAVEPOINT step; SET LOCAL lock_timeout = 500".to_owned()).await?;
+        // A `COPY` also waits for the receiver, which has its own timeout.
+        run(conn, "SAVEPOINT step; SET LOCAL lock_timeout = 200; SET LOCAL statement_timeout = 0".to_owned())
+            .await?;
         let sent = async {
             check_name(call, &table.name)?;
             sender.advance(conn, table, &mut progress).await
@@ -139,7 +143,12 @@ impl OutputHandler {
     ) -> TableFailure {
         let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
         let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_RETRY);
-        let error = (error.kind() != ErrorKind::DatabaseConflict).then(|| error.to_string());
+        let error = match error.sqlstate().as_deref() {
+            Some(LOCK_NOT_AVAILABLE) => {
+                (attempts > QUIET_ATTEMPTS).then(|| "another session has locked it".to_owned())
+            }
+            _ => Some(error.to_string()),
+        };
         if let Some(error) = &error {
             let error = self.output.options.secrets.mask(error);
             tracing::error!("cannot send {}: {error}. Trying again in {delay:?}", table.name);

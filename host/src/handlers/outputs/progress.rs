@@ -17,6 +17,8 @@ const MANY_DELETIONS: u64 = 1_000_000;
 pub struct TableProgress {
     /// What the copy was made for. With any other, the table is copied again.
     pub shape: String,
+    /// The signals that had come when it began.
+    pub signals: String,
     /// It also names the copy.
     pub started_at: DateTime<Utc>,
     /// The boundary at its start. No row of the copy has a lower version, so it replaces those of an earlier copy.
@@ -56,7 +58,7 @@ pub struct OutputTable {
     /// Changes when a person, a source or the settings ask for a new copy.
     pub requests: String,
     /// Changes with those, and with each signal.
-    signals: String,
+    pub signals: String,
     pub is_due: bool,
     pub progress: Option<TableProgress>,
 }

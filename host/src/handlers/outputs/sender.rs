@@ -58,7 +58,8 @@ impl TableSender<'_> {
         let table = SourceTable::lock_and_read(conn, self.schemas, &due.name).await?;
         let (shape, receiver) = (table.shape(&due.requests, progress), &self.output.receiver);
         let is_same = shape == progress.shape;
-        if table.is_sent_whole && boundary.held_back && is_same && progress.is_published {
+        let has_copy = is_same && progress.is_published && progress.signals == due.signals;
+        if table.is_sent_whole && boundary.held_back && has_copy {
             return Ok(Sent::UpToOpenWrite);
         }
         if table.is_sent_whole && !is_same {
@@ -70,6 +71,7 @@ impl TableSender<'_> {
         if !is_same || table.is_sent_whole || !receiver.is_log() && progress.has_many_deletions() {
             *progress = TableProgress {
                 shape,
+                signals: due.signals.clone(),
                 started_at: writes::clock(conn).await?,
                 wide_columns: std::mem::take(&mut progress.wide_columns),
                 next_block: Some(BlockStart::default()),

@@ -42,7 +42,7 @@ pub struct SourceTable {
     pub columns: Vec<SourceColumn>,
     /// Places in `columns`.
     pub key: Vec<usize>,
-    /// It has no key or no stamps, so each change needs a new copy.
+    /// It has no key, so each change needs a new copy.
     pub is_sent_whole: bool,
     id: i64,
     live: LiveRows,
@@ -54,15 +54,18 @@ impl SourceTable {
     pub async fn lock_and_read(tx: &mut PgConnection, schemas: &Schemas, name: &str) -> Result<Self> {
         run(tx, format!("LOCK TABLE {} IN ACCESS SHARE MODE", schemas.relation(name))).await?;
         let info = read_table(tx, schemas, name).await?.ok_or_else(|| failure("its table does not exist"))?;
+        if info.columns.iter().all(|column| column.name != MERGED_ON) {
+            return Err(failure(format!(
+                "it has no column {MERGED_ON}, so its changes cannot be followed. Send a mart over it"
+            )));
+        }
         Ok(Self::new(schemas, name, info))
     }
 
     fn new(schemas: &Schemas, name: &str, info: TableInfo) -> Self {
         let place = |name: &str| info.columns.iter().position(|column| column.name == name);
         let mut key: Vec<_> = info.key.iter().filter_map(|name| place(name)).collect();
-        let is_sent_whole = key.is_empty()
-            || key.iter().any(|at| info.columns[*at].is_nullable)
-            || place(MERGED_ON).is_none();
+        let is_sent_whole = key.is_empty() || key.iter().any(|at| info.columns[*at].is_nullable);
         let live =
             LiveRows::of(&schemas.warehouse, name, &info.key, info.is_from_1c, place(IS_DELETED).is_some());
         let (is_mart, mut columns) = (!info.view_columns.is_empty(), Vec::new());

@@ -1,15 +1,14 @@
 //! The view with all versions of a table's rows, and the function for one moment.
 
 use super::{HISTORY, Planner, ShownTable};
-use crate::model::MERGED_ON;
 use crate::model::quote::{ident, idents, literal, relation};
+use crate::model::{MERGED_ON, sha256};
 use crate::views::catalog::SourceTable;
 use crate::views::fields::Expr;
 use crate::views::object::{ObjectKind, ViewColumn, ViewObject};
 
 const MOMENT: &str = "timestamp with time zone";
 const BOUNDS: [&str; 2] = ["valid_from", "valid_to"];
-const CHECK: &str = "pritok_check_moment";
 
 impl Planner<'_> {
     pub(super) fn history(&self, shown: &ShownTable<'_>) -> Vec<ViewObject> {
@@ -65,7 +64,7 @@ UNION ALL SELECT {}, v.valid_from, v.valid_to FROM {} v, jsonb_to_record(v.data)
         let from = format!(
             "FROM {} t WHERE {}({}, $1) AND t.valid_from <= coalesce($1, 'infinity') AND (t.valid_to IS NULL OR t.valid_to > $1)",
             view.relation(),
-            relation(&view.schema, CHECK),
+            relation(&view.schema, &self.check_name()),
             literal(&table.name)
         );
         let function = view.function_over(MOMENT, from);
@@ -75,6 +74,11 @@ UNION ALL SELECT {}, v.valid_from, v.valid_to FROM {} v, jsonb_to_record(v.data)
             value: Expr::new(format!("t.pritok_{name}"), MOMENT),
         }));
         vec![self.moment_check(), view, function]
+    }
+
+    /// Several warehouses can have their histories in one schema.
+    fn check_name(&self) -> String {
+        format!("pritok_check_moment_{}", &sha256(&self.catalog.schema)[..8])
     }
 
     /// Refuses a moment for which versions can be missing.
@@ -93,7 +97,7 @@ END",
         );
         ViewObject {
             schema: self.schema(HISTORY),
-            name: CHECK.to_owned(),
+            name: self.check_name(),
             arguments: vec!["text", MOMENT],
             kind: ObjectKind::Check { body },
             title: "The other functions call it".to_owned(),

@@ -28,8 +28,13 @@ CREATE TABLE pritok_views (
 -- Each of them with the object that has its name now, if there is one.
 CREATE VIEW pritok_view_objects AS
 SELECT v.*, found_id,
-       found_id IS NOT NULL AND (found_id = object_id OR obj_description(
-           found_id, CASE arguments WHEN '' THEN 'pg_class' ELSE 'pg_proc' END) LIKE '%Pritok keeps this current.') IS TRUE AS is_ours
+       found_id IS NOT NULL AND CASE WHEN found_id = object_id THEN true ELSE (
+           -- A warehouse that is gone may be this one under its old name.
+           SELECT owner IS NOT NULL AND NOT EXISTS (
+               SELECT FROM pg_class JOIN pg_namespace w ON w.oid = relnamespace
+               WHERE relname = 'pritok_views' AND w.nspname = owner::name AND w.nspname <> current_schema())
+           FROM substring(obj_description(found_id, CASE arguments WHEN '' THEN 'pg_class' ELSE 'pg_proc' END)
+                          FROM 'Pritok keeps this current from the schema (.*)[.]$') AS owner) END AS is_ours
 FROM pritok_views v LEFT JOIN pg_namespace n ON nspname = schema_name::name,
      LATERAL (SELECT CASE arguments
          WHEN '' THEN (SELECT oid FROM pg_class WHERE (relnamespace, relname) = (n.oid, name::name))

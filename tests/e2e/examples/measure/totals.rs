@@ -10,7 +10,7 @@ use crate::median;
 const MOVEMENTS: u64 = 5_000_000;
 const PRODUCTS: u64 = 2000;
 const RUNS: usize = 5;
-/// The movements cover 2021 to 2025. The end of a month is the worst case for totals.
+/// The movements cover 2021 to 2025. The middle of a month is the worst case for totals.
 const MOMENTS: [&str; 6] =
     ["2021-01-31 23:00", "2021-07-15", "2023-07-01", "2023-07-16", "2025-12-31 12:00", "2026-06-01"];
 
@@ -32,7 +32,7 @@ pub async fn measure() {
            INSERT INTO {REGISTER} ("Recorder", "Recorder_Type", "LineNumber", "Period", "Active", "RecordType",
                                    "Nomenklatura_Key", "Zakazano", is_deleted_or_empty, merged_on)
            SELECT md5((n / 5)::text)::uuid, 'Document_ЗаказКлиента', n % 5,
-                  timestamp '2021-01-01' + n / 5 * 5 * interval '1826 days' / {MOVEMENTS}, true,
+                  timestamp '2021-01-01' + n / 5 * 5.0 / {MOVEMENTS} * interval '1826 days', true,
                   CASE WHEN n % 7 < 3 THEN 'Expense' ELSE 'Receipt' END,
                   md5('p' || n % {PRODUCTS})::uuid, 1 + n % 11, false, '2020-01-01'
            FROM generate_series(1, {MOVEMENTS}) n"#

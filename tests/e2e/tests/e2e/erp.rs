@@ -147,7 +147,7 @@ async fn a_whole_erp_ends_equal_through_changes_a_kill_and_a_difficult_server() 
     if count == 2513 {
         assert_eq!(
             (tables.len(), &views["references"], &views["resolved_references"]),
-            (4354, &0.into(), &0.into())
+            (4354, &8405.into(), &8046.into())
         );
     }
 }

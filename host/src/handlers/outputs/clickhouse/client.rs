@@ -23,8 +23,10 @@ const ERROR_LETTERS: usize = 600;
 const FRAME_BYTES: usize = 1 << 20;
 const LZ4: u8 = 0x82;
 
-/// With these, a successful insert is stored, and a replica that is down holds up a statement only briefly.
-const FOR_QUERIES: [(&str, &str); 4] = [
+/// With these, a successful insert is stored, a replica that is down holds up a statement only briefly, and an old copy
+/// of any size can be dropped.
+const FOR_QUERIES: [(&str, &str); 5] = [
+    ("max_table_size_to_drop", "0"),
     ("async_insert", "0"),
     ("insert_distributed_sync", "1"),
     ("skip_unavailable_shards", "0"),
@@ -164,9 +166,13 @@ impl Client {
             request = request.basic_auth(user, Some(password));
         }
         let reply = request.send().await.map_err(|error| self.failed(error))?;
+        let code = reply
+            .headers()
+            .get("X-ClickHouse-Exception-Code")
+            .and_then(|code| code.to_str().ok()?.parse().ok());
         match reply.status() {
             StatusCode::OK => Ok(reply),
-            status => Err(self.refusal(status, &excerpt(&self.body(reply).await?))),
+            status => Err(self.refusal(status, code, &excerpt(&self.body(reply).await?))),
         }
     }
 
@@ -185,8 +191,8 @@ impl Client {
         SendError::Output(failure(message))
     }
 
-    fn refusal(&self, status: StatusCode, text: &str) -> SendError {
-        let code = text.strip_prefix("Code: ").and_then(|rest| rest.split([',', '.']).next()?.parse().ok());
+    fn refusal(&self, status: StatusCode, code: Option<u32>, text: &str) -> SendError {
+        let code = code.or_else(|| text.strip_prefix("Code: ")?.split([',', '.']).next()?.parse().ok());
         let host = &self.host;
         match code {
             Some(code) if LOGIN_REFUSED.contains(&code) => SendError::Output(failure(format!(

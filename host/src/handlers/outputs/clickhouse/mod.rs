@@ -81,6 +81,7 @@ impl Receiver for ClickHouse {
     fn check(&self) -> BoxFuture<'_, SendResult<String>> {
         Box::pin(async {
             let version = self.client.rows::<Named>("SELECT version() AS name").await?.pop();
+            self.client.server_settings().await?;
             self.check_cluster().await?;
             let (database, version) =
                 (&self.settings.database, version.map(|row| row.name).unwrap_or_default());
@@ -155,14 +156,16 @@ impl ClickHouseTable<'_> {
     }
 
     /// Drops the copies that are neither this one nor the one that readers see.
-    async fn drop_other_copies(&self, Existing { view, tables }: &Existing) -> SendResult<()> {
+    async fn drop_other_copies(&self, Existing { view, tables }: &Existing) {
         for table in tables {
             let copy = Layout::copy_of(table);
             if copy != self.layout.copy && !view.as_ref().is_some_and(|view| view.contains(copy)) {
-                self.receiver.client.execute(&self.layout.drop_table(table)).await?;
+                // It only takes space, and the next copy tries again.
+                if let Err(error) = self.receiver.client.execute(&self.layout.drop_table(table)).await {
+                    tracing::warn!("cannot drop {table}, an old copy of {}: {error}", self.layout.view);
+                }
             }
         }
-        Ok(())
     }
 }
 
@@ -190,7 +193,7 @@ impl Target for ClickHouseTable<'_> {
             if !self.receiver.has("databases", "name", &settings.database).await? {
                 client.execute(&self.layout.create_database()).await?;
             }
-            self.drop_other_copies(&self.existing().await?).await?;
+            self.drop_other_copies(&self.existing().await?).await;
             for statement in self.layout.create_tables(&self.server.for_tables) {
                 client.execute(&statement).await?;
             }
@@ -209,7 +212,8 @@ impl Target for ClickHouseTable<'_> {
                 self.receiver.client.execute(&self.layout.create_view(existing.view.is_some())).await?;
             }
             existing.view = None;
-            self.drop_other_copies(&existing).await
+            self.drop_other_copies(&existing).await;
+            Ok(())
         })
     }
 

@@ -18,10 +18,11 @@ use crate::handlers::failure;
 use crate::handlers::outputs::receiver::{Batch, SendError, SendResult};
 
 pub const BATCH_BYTES: usize = 2 << 20;
-pub const NO_ANSWER: &str = "the broker did not answer";
+const NO_ANSWER: &str = "the broker did not answer";
 /// For requests that carry no rows.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
+const AUTO_CREATE: &str = "allow.auto.create.topics";
 const BROKERS_DEFAULT: i32 = -1;
 
 /// The user's properties override these. The partitioner is that of the Java client.
@@ -61,7 +62,6 @@ impl ConsumerContext for LastError {}
 pub struct Client {
     settings: KafkaSettings,
     producer: FutureProducer<LastError>,
-    /// Unlike the producer, it never makes a broker create a topic by asking for it.
     admin: AdminClient<LastError>,
     last_error: LastError,
     timeout: Duration,
@@ -82,6 +82,8 @@ impl Drop for PurgeOnDrop<'_> {
 fn config(settings: &KafkaSettings, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &settings.brokers).set("client.id", "pritok");
+    // A topic that was deleted would come back without its rows, and no one would notice.
+    config.set(AUTO_CREATE, "false");
     let own = settings.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     config
         .extend(defaults.iter().copied().chain(own).map(|(name, value)| (name.to_owned(), value.to_owned())));
@@ -107,12 +109,10 @@ impl Client {
         let lifetime = timeout.min(lease * 2 / 3).as_millis().to_string();
         let last_error = LastError::default();
         let producer = config(settings, &[&FOR_PRODUCER[..], &[("message.timeout.ms", &lifetime)]].concat());
-        let mut admin = config(settings, &[]);
-        admin.set("allow.auto.create.topics", "false");
         Ok(Self {
             settings: settings.clone(),
             producer: producer.create_with_context(last_error.clone()).map_err(not_started)?,
-            admin: admin.create_with_context(LastError::default()).map_err(not_started)?,
+            admin: config(settings, &[]).create_with_context(LastError::default()).map_err(not_started)?,
             last_error,
             timeout,
             lease,
@@ -176,19 +176,45 @@ impl Client {
             }
             Ok(Some(ends))
         });
-        self.or_unreachable(ends.await).await
-    }
-
-    /// If no broker answers, that is the error to report.
-    async fn or_unreachable<T>(self: &Arc<Self>, result: SendResult<T>) -> SendResult<T> {
-        if result.is_err() {
+        let ends = ends.await;
+        // If no broker answers, that is the error to report.
+        if ends.is_err() {
             self.count_brokers().await?;
         }
-        result
+        ends
+    }
+
+    /// The cause of an error in sending, if it is that the brokers or the topic are gone.
+    async fn or_lost(self: &Arc<Self>, topic: &str, error: SendError) -> SendError {
+        match self.ends(topic).await {
+            Ok(None) => SendError::Lost(failure(format!("the topic {topic} does not exist"))),
+            Err(unreachable @ SendError::Output(_)) => unreachable,
+            _ => error,
+        }
+    }
+
+    /// If the request is refused, a broker may still create the topic by itself, though without compaction.
+    pub async fn create_topic(self: &Arc<Self>, topic: &str) -> SendResult<()> {
+        let Some(refusal) = self.request_topic(topic).await else { return Ok(()) };
+        let name = topic.to_owned();
+        let ask = self.blocking(move |this| {
+            let asking: AdminClient<_> = config(&this.settings, &[])
+                .set(AUTO_CREATE, "true")
+                .create_with_context(LastError::default())
+                .map_err(not_started)?;
+            let metadata = asking.inner().fetch_metadata(Some(&name), this.short_timeout());
+            Ok(metadata.is_ok_and(|metadata| metadata.topics().iter().all(|topic| topic.error().is_none())))
+        });
+        let problem = format!("cannot create the topic {topic}: {refusal}");
+        if !ask.await? {
+            return Err(failure(format!("{problem}. Create it, and give it cleanup.policy=compact")).into());
+        }
+        tracing::warn!("{problem}. The broker has created it itself, so give it cleanup.policy=compact");
+        Ok(())
     }
 
     /// Returns why it was not created.
-    pub async fn create_topic(&self, topic: &str) -> Option<String> {
+    async fn request_topic(&self, topic: &str) -> Option<String> {
         let topic = NewTopic::new(topic, BROKERS_DEFAULT, TopicReplication::Fixed(BROKERS_DEFAULT));
         let (topics, timeout) = ([topic.set("cleanup.policy", "compact")], Some(self.short_timeout()));
         let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
@@ -212,7 +238,9 @@ impl Client {
             let record = FutureRecord { payload: value, ..FutureRecord::to(topic).key(key) };
             match self.producer.send_result(record) {
                 Ok(delivery) => deliveries.push(delivery),
-                Err((error, _)) => return Err(not_sent(topic, &error, key, value)),
+                Err((error, _)) => {
+                    return Err(self.or_lost(topic, not_sent(topic, &error, key, value)).await);
+                }
             }
         }
         let mut failed = Vec::new();
@@ -224,8 +252,9 @@ impl Client {
             .iter()
             .max_by_key(|(error, message)| (is_too_large(error), message.payload().map(<[u8]>::len)));
         let Some((error, message)) = largest else { return Ok(()) };
-        self.or_unreachable(Err(not_sent(topic, error, message.key().unwrap_or_default(), message.payload())))
-            .await
+        Err(self
+            .or_lost(topic, not_sent(topic, error, message.key().unwrap_or_default(), message.payload()))
+            .await)
     }
 
     /// Reads the messages that the topic has now. It joins no group.
@@ -301,7 +330,7 @@ fn not_sent(topic: &str, error: &KafkaError, key: &[u8], value: Option<&[u8]>) -
         )
     } else {
         format!(
-            "Kafka did not store the messages for {topic}: {}. Check that the topic exists, and that the login may write to it",
+            "Kafka did not store the messages for {topic}: {}. Check the brokers, and that the login may write to the topic",
             reason(error)
         )
     }))

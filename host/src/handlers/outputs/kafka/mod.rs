@@ -3,7 +3,6 @@
 mod client;
 mod message;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -23,20 +22,12 @@ pub struct Kafka {
     lease: Duration,
     /// Made when it is first used.
     client: Mutex<Option<Arc<Client>>>,
-    /// A request to create a topic has had no answer, so later ones are not tried.
-    has_no_admin: AtomicBool,
 }
 
 impl Kafka {
     /// After `lease`, another process can take the output from one that is frozen.
     pub fn new(settings: &KafkaSettings, timeout: Duration, lease: Duration) -> Self {
-        Self {
-            settings: settings.clone(),
-            timeout,
-            lease,
-            client: Mutex::default(),
-            has_no_admin: false.into(),
-        }
+        Self { settings: settings.clone(), timeout, lease, client: Mutex::default() }
     }
 
     fn client(&self) -> SendResult<Arc<Client>> {
@@ -71,7 +62,7 @@ impl Receiver for Kafka {
     ) -> BoxFuture<'a, SendResult<Box<dyn Target + 'a>>> {
         Box::pin(async move {
             let name = message::topic_name(&self.settings.topic_prefix, &table.bare_name);
-            Ok(Box::new(Topic { receiver: self, client: self.client()?, table, name }) as Box<dyn Target>)
+            Ok(Box::new(Topic { client: self.client()?, table, name }) as Box<dyn Target>)
         })
     }
 
@@ -86,7 +77,6 @@ impl Receiver for Kafka {
 }
 
 struct Topic<'a> {
-    receiver: &'a Kafka,
     client: Arc<Client>,
     table: &'a SourceTable,
     name: String,
@@ -113,21 +103,10 @@ impl Target for Topic<'_> {
 
     fn create(&self) -> BoxFuture<'_, SendResult<bool>> {
         Box::pin(async {
-            let (name, has_no_admin) = (&self.name, &self.receiver.has_no_admin);
-            if let Some(ends) = self.client.ends(name).await? {
-                return Ok(!ends.is_empty());
+            match self.client.ends(&self.name).await? {
+                Some(ends) => Ok(!ends.is_empty()),
+                None => self.client.create_topic(&self.name).await.map(|()| false),
             }
-            let refusal = match has_no_admin.load(Ordering::Relaxed) {
-                true => Some(client::NO_ANSWER.to_owned()),
-                false => self.client.create_topic(name).await,
-            };
-            if let Some(refusal) = refusal {
-                has_no_admin.store(refusal == client::NO_ANSWER, Ordering::Relaxed);
-                tracing::warn!(
-                    "cannot create the topic {name}: {refusal}. If the broker creates it itself, give it cleanup.policy=compact"
-                );
-            }
-            Ok(false)
         })
     }
 

@@ -5,7 +5,7 @@ use chrono::NaiveDateTime;
 use sqlx::PgConnection;
 
 use super::store::{Recorder, RegisterTables};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sources::onec::base::Base;
 use crate::sources::onec::client::{Failure, TooHeavy};
 use crate::sources::onec::virtual_table;
@@ -37,19 +37,22 @@ pub async fn read_all(
         else {
             continue;
         };
-        virtual_table::clear(reader.conn).await?;
-        if let [recorder] = group {
-            if let Err(failure) = reader.read_recorder(recorder, period).await? {
+        // One entry that cannot be read or stored also fails all that came with it.
+        let is_of_entry =
+            |error: &Error| [ErrorKind::OnecBadReply, ErrorKind::DatabaseRejected].contains(&error.kind());
+        match (reader.read_and_store(group, period).await, group) {
+            (Ok(true), _) => {}
+            (Err(error), [recorder]) => {
                 // So that it does not hold up the others.
                 tables.postpone(reader.conn, &recorder.queue_ids).await?;
-                return Err(failure.error.during(format!("the recorder {} {}", recorder.ty, recorder.id)));
+                return Err(error.during(format!("the recorder {} {}", recorder.ty, recorder.id)));
             }
-        } else if !reader.read_period(group, period).await? {
-            let (earlier, later) = group.split_at(group.len() / 2);
-            groups.extend([later, earlier]);
-            continue;
+            (Err(error), _) if !is_of_entry(&error) => return Err(error),
+            _ => {
+                let (earlier, later) = group.split_at(group.len() / 2);
+                groups.extend([later, earlier]);
+            }
         }
-        tables.store(reader.conn, group).await?;
     }
     Ok(())
 }
@@ -61,6 +64,17 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// False if the group is too large for one request. A single recorder never is.
+    async fn read_and_store(&mut self, group: &[Recorder], period: Period) -> Result<bool> {
+        virtual_table::clear(self.conn).await?;
+        if let [recorder] = group {
+            self.read_recorder(recorder, period).await??;
+        } else if !self.read_period(group, period).await? {
+            return Ok(false);
+        }
+        self.tables.store(self.conn, group).await.map(|_| true)
+    }
+
     async fn fetch(&mut self, (first, last): Period, conditions: &[String]) -> Result<Result<u64, Failure>> {
         let bounds = [("StartPeriod", first), ("EndPeriod", last)];
         let mut request = virtual_table::request(&self.tables.origin, "RecordsWithExtDimensions", &bounds);

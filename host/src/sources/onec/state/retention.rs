@@ -47,7 +47,10 @@ async fn delete_old_rows(db: &Database) -> Result<()> {
     );
     seen_by_all.execute(&mut conn).await?;
     history::delete_old(db, &mut conn).await?;
-    history::stop_unlisted(db, &mut conn).await?;
+    // A process that is run without the daemon's settings must not leave a gap in every history.
+    if !db.settings().history.is_empty() {
+        history::stop_unlisted(db, &mut conn).await?;
+    }
     loads::delete_abandoned(db, &mut conn).await?;
     Ok(conn.close().await?)
 }

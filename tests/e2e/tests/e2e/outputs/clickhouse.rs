@@ -143,7 +143,7 @@ async fn tls_needs_a_trusted_certificate() {
 async fn a_server_that_is_not_clickhouse_takes_no_rows() {
     let site = Site::trade().await;
     site.put_product(1, "1");
-    site.pritok.write_config(&clickhouse_output(front::address(&site.onec.url()), "tables = '*'"));
+    site.pritok.write_config(&clickhouse_output(front::address(site.onec.url()), "tables = '*'"));
     site.once_failing().await.logged("Check that `url` has its HTTP port");
     assert_eq!(site.db.text("SELECT last_run_at FROM handlers_1c").await, "NULL");
 }

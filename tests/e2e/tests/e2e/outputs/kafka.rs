@@ -121,3 +121,18 @@ async fn properties_give_tls_and_a_login_and_the_password_is_never_shown() {
     assert_eq!(broker.compacted(TOPIC).await.len(), 1);
     site.pritok.with("PASSWORD", PASSWORD).ok(&["verify", "--output", "events"]).await;
 }
+
+#[tokio::test]
+async fn a_topic_that_was_deleted_gets_all_rows_again() {
+    let Some(broker) = Broker::start().await else { return };
+    let (site, unknown) = (Site::trade().await, RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART);
+    site.pritok.write_config(&kafka_output(&broker.relay.url, "tables = '*'\ntimeout = 1"));
+    site.put_product(1, "first");
+    site.once().await;
+    // The mock cannot delete a topic, but it can deny that it has one.
+    broker.mock.topic_error(TOPIC, unknown).unwrap();
+    site.put_product(2, "second");
+    site.once_failing().await.logged("again: the topic erp.Catalog_Nomenklatura does not exist");
+    broker.mock.topic_error(TOPIC, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).unwrap();
+    site.once().await.logged("copied Catalog_Nomenklatura: 2 rows");
+}

@@ -249,3 +249,25 @@ async fn a_mart_that_a_pattern_matches_can_be_dropped_and_a_restored_warehouse_i
     site.once().await.logged("restored from a backup");
     assert_eq!(receivers.counts(PRODUCTS).await, [1; 2]);
 }
+
+#[tokio::test]
+async fn a_locked_table_holds_up_no_other_and_is_reported_if_it_stays_locked() {
+    let Some(receivers) = Receivers::start().await else { return };
+    let site = Site::trade().await;
+    receivers.configure(&site.pritok, &[PRODUCTS, ORDERS]);
+    site.put_product(1, "tea");
+    site.post_order(10, &[1]);
+    site.once().await;
+    site.post_order(11, &[1]);
+    site.pritok.ok(&["--once", "--only", "replication"]).await;
+    let lock = site.db.hold(&format!(r#"LOCK TABLE "{ORDERS}""#)).await;
+    let daemon = site.pritok.start(&["--only", "replication,handlers"]);
+    site.put_product(2, "coffee");
+    site.wait_until_drained().await;
+    receivers.wait_until_equal(&site.db, &[PRODUCTS]).await;
+    site.db.wait_for("SELECT count(*) FROM handlers_1c WHERE last_error LIKE '%has locked it'", "2").await;
+    drop(lock);
+    daemon.stop().await;
+    site.once().await;
+    receivers.assert_equal(&site.db, &[ORDERS]).await;
+}

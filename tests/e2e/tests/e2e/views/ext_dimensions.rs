@@ -143,3 +143,32 @@ async fn a_slow_read_holds_up_no_package_shows_no_old_sub_conto_and_survives_a_k
     assert_eq!(site.db.text(SHOWN).await, "7|Номенклатура|сахар|NULL\n8|Номенклатура|чай|NULL");
     daemon.stop().await;
 }
+
+#[tokio::test]
+async fn a_recorder_whose_reply_cannot_be_read_holds_up_no_other() {
+    let site = ledger().await;
+    let unreadable =
+        entry(MOMENTS[0], 5, 1).ext_dimension("Dr2", &guid(22), "StandardODATA.Статьи", &"я".repeat(600_000));
+    post(&site.onec, LEDGER, 100, [unreadable]);
+    post(&site.onec, LEDGER, 101, [entry(MOMENTS[4], 7, 2)]);
+    let daemon = site.replicate();
+    site.db.wait_for("SELECT СубконтоДт1 FROM РегистрБухгалтерии.Хозрасчетный WHERE Сумма = 7", "кофе").await;
+    daemon.stop().await.logged(&guid(100));
+}
+
+#[tokio::test]
+async fn an_account_that_is_marked_for_deletion_has_the_same_balances() {
+    let site = ledger().await;
+    let row =
+        |article| entry(MOMENTS[0], 5, 1).ext_dimension("Cr2", &guid(22), "StandardODATA.Статьи", article);
+    let row = |article| row(article).ext_dimension("Cr1", &guid(21), OF_ITEMS, &guid(1));
+    post(&site.onec, LEDGER, 100, [row("Аренда"), row("Связь")]);
+    site.onec.edit("ChartOfAccounts_Хозрасчетный", &guid(60), |account| {
+        account.set("DeletionMark", true)
+    });
+    site.once().await;
+    assert_eq!(
+        site.db.text("SELECT Субконто2, СуммаОстаток FROM Остатки.Хозрасчетный WHERE Счет = '60'").await,
+        "NULL|-10"
+    );
+}

@@ -126,9 +126,17 @@ async fn a_moment_whose_versions_may_be_missing_is_refused() {
     assert_eq!(site.db.text(names).await, "green tea, black tea");
     assert!(refusal("now() - interval '31 days'").await.contains("is complete only since"));
 
-    site.once().await.logged("is not in `history`");
+    site.once().await;
+    assert_eq!(
+        site.db.text("SELECT count(*) FROM История.Номенклатура(now())").await,
+        "1",
+        "it lacks the setting"
+    );
+    site.pritok.with("PRITOK_HISTORY", "Документ.*").ok(&["--once"]).await.logged("is not in `history`");
     assert!(refusal("now()").await.contains("is not being kept"));
     assert_eq!(site.db.text(names).await, "green tea, black tea");
+    site.pritok.ok(&["views", "drop"]).await;
+    assert_eq!(site.db.text("SELECT count(*) FROM pritok_histories").await, "0");
 }
 
 #[tokio::test]

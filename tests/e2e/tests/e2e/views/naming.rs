@@ -288,3 +288,32 @@ async fn every_query_of_the_analysts_page_returns_rows() {
         assert!(!site.db.rows(query).await.is_empty(), "{query}");
     }
 }
+
+#[tokio::test]
+async fn the_views_of_another_warehouse_are_never_replaced_and_a_renamed_warehouse_keeps_its_own() {
+    let site = with_views(presets::trade()).await;
+    site.put_product(1, "first");
+    site.pritok.with("CDC1C_DB_SCHEMA", "one").ok(&["--once"]).await;
+    let other = Site::between(onec_sim::Simulator::start(presets::trade()).await, site.db.clone());
+    other.put_product(1, "second");
+    let pritok = other.pritok.with("PRITOK_VIEWS", true).with("CDC1C_DB_SCHEMA", "two");
+    pritok
+        .run(&["full-load", "Справочник.Номенклатура"])
+        .await
+        .exited(1)
+        .logged("belongs to another warehouse");
+    assert_eq!(site.db.text("SELECT Наименование FROM Справочник.Номенклатура").await, "first");
+
+    // As after a restore under another name.
+    site.db.execute("ALTER SCHEMA one RENAME TO moved; UPDATE moved.pritok_views SET object_id = 1").await;
+    site.pritok.with("CDC1C_DB_SCHEMA", "moved").ok(&["views", "update"]).await;
+}
+
+#[tokio::test]
+async fn a_field_that_is_only_named_like_the_period_has_null_for_the_empty_date() {
+    let site = with_views(presets::trade()).await;
+    site.onec.alter(ORDER, |order| order.field("Период", onec_sim::Kind::Date));
+    site.post_order(1, &[1]);
+    site.once().await;
+    assert_eq!(site.db.text("SELECT Период FROM Документ.ЗаказКлиента").await, "NULL");
+}
