@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -48,9 +49,9 @@ pub async fn run(
     while let Some((mut ready, problems)) = stop.run_until_cancelled(scanner.scan()).await {
         // A plugin that comes together with its `[[handler]]` must not first run without it, under the daemon's login.
         let is_latest = mode == Mode::Once || reload::is_latest(&scanner.opener.settings, current).await;
-        for (report, problems) in reports.iter_mut().zip(problems).filter(|_| is_latest) {
-            report.record(&db, problems).await;
-        }
+        // Together, so that their timeouts do not add up while the warehouse is down.
+        let changed = reports.iter_mut().zip(problems).filter(|_| is_latest);
+        join_all(Vec::from_iter(changed.map(|(report, problems)| report.record(&db, problems)))).await;
         if mode == Mode::Loop {
             if is_latest {
                 running.set(ready);

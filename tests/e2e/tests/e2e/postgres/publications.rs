@@ -110,7 +110,7 @@ async fn the_released_warehouse_migrates_with_its_data_whole_with_or_without_a_p
         pritok.run(&["status", "--check"]).await.exited(1).printed("has an older format");
         pritok.run(&["handler", "list"]).await.exited(1).logged("run `pritok migrate`");
         pritok.ok(&["migrate"]).await.printed("Migrate the service tables to format version 2");
-        assert_eq!(db.rows("SELECT version FROM s.pritok_migrations ORDER BY 1").await, ["1", "2"]);
+        assert_eq!(db.rows("SELECT version FROM s.pritok_migrations ORDER BY 1").await, ["1", "2", "3"]);
         for (rows, query) in expected {
             // The migration adds the health of the handlers to that of the other jobs.
             let query = query.replace("s.pritok_jobs ", "s.pritok_jobs WHERE kind <> 'handler' ");
