@@ -64,6 +64,8 @@ impl System {
         let mut site = Site::between(Simulator::start(presets::trade()).await, db);
         let clinic = Clinic::beside(&site.db, &site.pritok).await;
         clinic.journaled(PATIENTS).await;
+        // It is never removed, so no check compares two empty tables.
+        clinic.put(PATIENTS, 1_000_000, "Пациент").await;
         site.pritok = with_cache(&clinic.pritok)
             .with("CDC1C_DB_URL", &relay.url)
             .with("PRITOK_SPOOL_DIR", spool.path().display())
