@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
+use super::proxy::decode;
 
 const FORM: &str = "write Server=host,1433;Database=name;User Id=login;Password=secret, \
                     or mssql://login:secret@host:1433/name with @ : / # ? in the password percent-encoded";
@@ -175,7 +175,6 @@ fn quoted(mut text: &str, closer: char) -> Option<(String, &str)> {
 }
 
 fn url_options(rest: &str) -> Result<Keywords, String> {
-    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let mut options = Keywords::new();
     for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {

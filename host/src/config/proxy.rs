@@ -59,11 +59,15 @@ impl Proxy {
 
 /// Removes the user and the password from an HTTP address, and returns them.
 pub(super) fn take_login(url: &mut Url) -> Option<(String, String)> {
-    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
     // Neither can fail on an address with a host.
     let _ = (url.set_username(""), url.set_password(None));
     (!user.is_empty()).then_some((user, password))
+}
+
+/// A percent-encoded part of a URL.
+pub(super) fn decode(part: &str) -> String {
+    percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
 /// Holds no secret.

@@ -7,14 +7,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 use tracing::Level;
 use url::Url;
 use uuid::Uuid;
 
 use super::postgres_url::PostgresUrl;
-use super::proxy::{Proxy, take_login};
+use super::proxy::{Proxy, decode, take_login};
 use crate::model::{CLASSES, Exclusion, MAX_NAME_BYTES, NameList, ReferenceRule};
 
 type Parsed<T> = Result<T, String>;
@@ -104,7 +103,6 @@ pub fn http_address(text: &str) -> Parsed<HttpAddress> {
     let (scheme, rest) = text.split_once("://").ok_or_else(form)?;
     let (login, host) = rest.rsplit_once('@').unzip();
     let url = Url::parse(&format!("{scheme}://{}", host.unwrap_or(rest))).ok();
-    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
     Ok(HttpAddress {
         url: url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(form)?,

@@ -19,7 +19,7 @@ pub use health::{JobId, JobKind};
 pub use job::{Job, JobContext, Next};
 pub use lease::{HeldLeases, Lease, Leases};
 pub use queue::{Queue, run_queue};
-pub use retry::{retry, retry_in_loop_mode};
+pub use retry::{Backoff, retry, retry_in_loop_mode};
 pub use runner::run;
 pub use shutdown::{is_stopped, stopped, unless_stopped, until_stopped, with_grace};
 pub use task::{Task, Workers, catch_panic, spawn};

@@ -49,6 +49,10 @@ impl Backoff {
         Self { interval, failures: 0 }
     }
 
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }

@@ -10,7 +10,7 @@ pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = &[0xff, 0xff];
 
 /// From 1970 to 2000, where PostgreSQL's timestamps begin.
-const EPOCH_MICROS: i64 = 946_684_800_000_000;
+pub const EPOCH_MICROS: i64 = 946_684_800_000_000;
 /// Far beyond any source's numbers, and well within `numeric`.
 const MAX_EXPONENT: i64 = 1000;
 

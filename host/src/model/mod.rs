@@ -3,6 +3,7 @@
 pub mod copy;
 mod crontab;
 mod digest;
+mod excerpt;
 mod exclusions;
 mod meaning;
 mod names;
@@ -16,6 +17,7 @@ mod value;
 
 pub use crontab::Crontab;
 pub use digest::sha256;
+pub use excerpt::excerpt;
 pub use exclusions::{ExcludedFields, Exclusion, Exclusions};
 pub use meaning::{EXT_DIMENSIONS, Meaning};
 pub use names::{

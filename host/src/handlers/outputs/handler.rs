@@ -12,17 +12,16 @@ use super::output::Output;
 use super::progress::{self, OutputTable, TableProgress};
 use super::receiver::{SendError, SendResult};
 use super::sender::{Sent, TableSender};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Retry};
 use crate::handlers::progress::Unfinished;
 use crate::handlers::sql::{Session, SharedSession};
 use crate::handlers::{Call, Handler, failure};
+use crate::jobs::Backoff;
 use crate::postgres::run;
 
 /// After this long, a call begins no more copies and retries, because new changes wait for them. Those have no limit: a
 /// busy output must also finish a call.
 const TIME_FOR_COPIES: Duration = Duration::from_millis(500);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 /// A table is often locked for a moment, as when it gets a new column.
 const QUIET_ATTEMPTS: u32 = 3;
@@ -38,7 +37,7 @@ pub struct OutputHandler {
 pub struct TableFailure {
     /// `None` if the table was only locked.
     error: Option<String>,
-    attempts: u32,
+    backoff: Backoff,
     retry_at: Instant,
     /// A new request for a copy ends the wait.
     requests: String,
@@ -141,11 +140,11 @@ impl OutputHandler {
         earlier: Option<TableFailure>,
         error: &Error,
     ) -> TableFailure {
-        let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
-        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_RETRY);
+        let mut backoff = earlier.map_or(Backoff::new(Duration::MAX), |earlier| earlier.backoff);
+        let delay = backoff.next_delay(Retry::Soon).unwrap_or_default();
         let error = match error.sqlstate().as_deref() {
             Some(LOCK_NOT_AVAILABLE) => {
-                (attempts > QUIET_ATTEMPTS).then(|| "another session has locked it".to_owned())
+                (backoff.failures() > QUIET_ATTEMPTS).then(|| "another session has locked it".to_owned())
             }
             _ => Some(error.to_string()),
         };
@@ -153,7 +152,7 @@ impl OutputHandler {
             let error = self.output.options.secrets.mask(error);
             tracing::error!("cannot send {}: {error}. Trying again in {delay:?}", table.name);
         }
-        TableFailure { error, attempts, retry_at: Instant::now() + delay, requests: table.requests.clone() }
+        TableFailure { error, backoff, retry_at: Instant::now() + delay, requests: table.requests.clone() }
     }
 }
 
@@ -177,7 +176,11 @@ fn unfinished(has_more: bool, failures: &BTreeMap<String, TableFailure>) -> Opti
         false => next_retry?.saturating_duration_since(Instant::now()).max(SHORTEST_WAIT),
     };
     let line = |(table, failed): (&String, &TableFailure)| {
-        Some(format!("cannot send {table} (attempt {}): {}", failed.attempts, failed.error.as_ref()?))
+        Some(format!(
+            "cannot send {table} (attempt {}): {}",
+            failed.backoff.failures(),
+            failed.error.as_ref()?
+        ))
     };
     let mut lines: Vec<_> = failures.iter().filter_map(line).collect();
     if let more @ 1.. = lines.len().saturating_sub(ERRORS_SHOWN) {

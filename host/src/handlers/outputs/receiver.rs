@@ -41,7 +41,7 @@ pub trait Receiver: Send + Sync {
     fn open<'a>(
         &'a self,
         table: &'a SourceTable,
-        progress: &'a TableProgress,
+        progress: &TableProgress,
     ) -> BoxFuture<'a, SendResult<Box<dyn Target + 'a>>>;
 
     /// Called after an error. It forgets what may have become wrong, such as what it knows of the server.

@@ -80,8 +80,7 @@ impl TableSender<'_> {
                 ..TableProgress::default()
             };
         }
-        let opened = progress.clone();
-        let target = &*receiver.open(&table, &opened).await?;
+        let target = &*receiver.open(&table, progress).await?;
         if !progress.is_created {
             self.confirm().await?;
             if target.create().await? {

@@ -3,8 +3,8 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::excerpt::excerpt;
 use crate::error::ErrorKind;
+use crate::model::excerpt;
 
 /// The cause is at the start of the body. Dumps follow it.
 pub const MAX_BYTES: u64 = 256 << 10;

@@ -8,7 +8,6 @@ mod base;
 mod client;
 pub mod damage;
 mod error_reply;
-mod excerpt;
 pub mod exchange;
 mod exclusions;
 pub mod ext_dimensions;

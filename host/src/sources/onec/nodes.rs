@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::base::Base;
-use super::excerpt::excerpt;
 use super::request::Request;
 use super::xml::XmlError;
 use crate::error::{Error, Result};
+use crate::model::excerpt;
 
 const MAX_LIST_BYTES: u64 = 16 << 20;
 

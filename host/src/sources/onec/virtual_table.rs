@@ -12,13 +12,12 @@ use sqlx::PgConnection;
 
 use super::base::Base;
 use super::client::Failure;
-use super::excerpt::excerpt;
 use super::parsed::ATTEMPTS;
 use super::request::Request;
 use super::xml::{self, Xml, XmlResult, refuse};
 use crate::error::{Error, Result, Retry};
 use crate::jobs::retry;
-use crate::model::{TIME_FORMAT, copy};
+use crate::model::{TIME_FORMAT, copy, excerpt};
 use crate::postgres::run;
 
 /// A dimension or a sub-conto is far shorter.

@@ -14,6 +14,7 @@ use crate::config::ClickHouseSettings;
 use crate::error::Result;
 use crate::handlers::outputs::receiver::{SendError, SendResult};
 use crate::handlers::{client, failure};
+use crate::model::excerpt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the time after which ClickHouse closes an idle connection.
@@ -172,7 +173,7 @@ impl Client {
             .and_then(|code| code.to_str().ok()?.parse().ok());
         match reply.status() {
             StatusCode::OK => Ok(reply),
-            status => Err(self.refusal(status, code, &excerpt(&self.body(reply).await?))),
+            status => Err(self.refusal(status, code, &reply_text(&self.body(reply).await?))),
         }
     }
 
@@ -187,7 +188,7 @@ impl Client {
     }
 
     fn unexpected(&self, body: &[u8]) -> SendError {
-        let message = format!("{} sent an unexpected reply: {}. Check `url`", self.host, excerpt(body));
+        let message = format!("{} sent an unexpected reply: {}. Check `url`", self.host, reply_text(body));
         SendError::Output(failure(message))
     }
 
@@ -209,9 +210,8 @@ impl Client {
     }
 }
 
-fn excerpt(body: &[u8]) -> String {
-    let start = String::from_iter(String::from_utf8_lossy(body).chars().take(ERROR_LETTERS));
-    Vec::from_iter(start.split_whitespace()).join(" ")
+fn reply_text(body: &[u8]) -> String {
+    excerpt(&String::from_utf8_lossy(body), ERROR_LETTERS)
 }
 
 /// Adds one frame of ClickHouse's own compressed format: a checksum, the method, two sizes and the data.

@@ -94,11 +94,11 @@ impl Receiver for ClickHouse {
     fn open<'a>(
         &'a self,
         table: &'a SourceTable,
-        progress: &'a TableProgress,
+        progress: &TableProgress,
     ) -> BoxFuture<'a, SendResult<Box<dyn Target + 'a>>> {
+        let layout = Layout::new(&self.settings, &self.output_name, table, progress);
         Box::pin(async move {
             let server = self.client.server_settings().await?;
-            let layout = Layout::new(&self.settings, &self.output_name, table, progress);
             let dates =
                 if layout.has_dates() { self.client.date_range().await? } else { DateRange::default() };
             Ok(Box::new(ClickHouseTable { receiver: self, server, layout, dates }) as Box<dyn Target>)

@@ -8,10 +8,10 @@ use uuid::Uuid;
 
 use super::decimal::{self, Numeric};
 use crate::handlers::outputs::source::SourceColumn;
+use crate::model::copy;
 
 const DAY: i64 = 86_400_000_000;
-/// PostgreSQL counts from the year 2000. These are days since 1970.
-const POSTGRES_EPOCH: i64 = 10_957;
+/// These are days since 1970.
 const EMPTY_DATE: i64 = -719_162;
 const ALL_YEARS: Range<i64> = EMPTY_DATE..2_932_897;
 const YEARS_1900_TO_2299: Range<i64> = -25_567..120_530;
@@ -177,7 +177,7 @@ fn micros(value: &[u8]) -> i64 {
         Ok(days) => i64::from(i32::from_be_bytes(days)).saturating_mul(DAY),
         Err(_) => value.try_into().map_or(i64::MAX, i64::from_be_bytes),
     };
-    since_2000.saturating_add(POSTGRES_EPOCH * DAY)
+    since_2000.saturating_add(copy::EPOCH_MICROS)
 }
 
 fn time_text(micros: i64) -> String {
@@ -201,7 +201,6 @@ fn in_range(value: &[u8], has_all_years: u8) -> Result<i64, Unfit> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::copy;
 
     #[test]
     fn a_year_that_the_server_would_change_is_refused() {

@@ -58,7 +58,7 @@ impl Receiver for Kafka {
     fn open<'a>(
         &'a self,
         table: &'a SourceTable,
-        _: &'a TableProgress,
+        _: &TableProgress,
     ) -> BoxFuture<'a, SendResult<Box<dyn Target + 'a>>> {
         Box::pin(async move {
             let name = message::topic_name(&self.settings.topic_prefix, &table.bare_name);

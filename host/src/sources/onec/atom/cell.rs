@@ -5,8 +5,7 @@ use chrono::{NaiveDate, NaiveDateTime, Timelike};
 use uuid::Uuid;
 
 use crate::model::copy::Decimal;
-use crate::model::{ColumnType, Value};
-use crate::sources::onec::excerpt::excerpt;
+use crate::model::{ColumnType, Value, excerpt};
 use crate::sources::onec::metadata::NAMESPACE;
 
 const UNDEFINED: &str = "StandardODATA.Undefined";

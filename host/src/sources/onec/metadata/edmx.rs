@@ -6,8 +6,7 @@ use std::io::Read;
 use quick_xml::events::BytesStart;
 use serde::{Deserialize, Serialize};
 
-use crate::model::MAX_KEY_COLUMNS;
-use crate::sources::onec::excerpt::excerpt;
+use crate::model::{MAX_KEY_COLUMNS, excerpt};
 use crate::sources::onec::xml::{self, Xml, XmlResult, refuse};
 
 /// What 1C puts before the names of its own types.

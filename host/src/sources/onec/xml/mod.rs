@@ -14,7 +14,7 @@ use buffer::InputBuffer;
 pub use text::TextError;
 use text::{CollectText, IgnoreText, TextSink};
 
-use super::excerpt::excerpt;
+use crate::model::excerpt;
 
 /// 1C's own documents are under ten elements deep.
 pub const MAX_DEPTH: usize = 32;
